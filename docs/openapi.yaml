@@ -549,6 +549,71 @@ paths:
                 properties: {error: {properties: {reason: {enum: [unsupported]}}}}
         default: {$ref: "#/components/responses/AnyRoute"}
 
+  /v1/admin/jobs/{job}/settings:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    get:
+      summary: The keys that a job can change
+      security: [{admin: []}]
+      responses:
+        "200":
+          description: Those that have an effect. A job that was cancelled or gave up has none.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Settings"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+    post:
+      summary: Change a job's keys; more rounds reopen a finished job
+      security: [{admin: []}]
+      parameters: [{$ref: "#/components/parameters/once"}]
+      requestBody:
+        required: true
+        description: All the changes are taken, or none. A key or a value that the job cannot take gets 400.
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [changes]
+              additionalProperties: false
+              properties:
+                changes: {type: array, minItems: 1, items: {type: string, description: "KEY=VALUE, as steering.md has it"}}
+              examples: [{changes: [local.learning_rate=0.01]}]
+      responses:
+        "200": {$ref: "#/components/responses/Steered"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        "409": {$ref: "#/components/responses/JobOver"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
+  /v1/admin/jobs/{job}/rollback:
+    parameters: [{$ref: "#/components/parameters/job"}, {$ref: "#/components/parameters/once"}]
+    post:
+      summary: Make a kept version's weights the next version
+      security: [{admin: []}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [version]
+              additionalProperties: false
+              properties:
+                version: {anyOf: [{enum: [latest, best]}, {type: integer, format: int64, minimum: 0}]}
+      responses:
+        "200": {$ref: "#/components/responses/Steered"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404":
+          description: There is no such job, or the version is not kept.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Refusal"
+                properties: {error: {properties: {reason: {enum: [no_such_job, no_such_version]}}}}
+        "409": {$ref: "#/components/responses/JobOver"}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
   /v1/admin/jobs/{job}/pause:
     parameters: [{$ref: "#/components/parameters/job"}, {$ref: "#/components/parameters/once"}]
     post:
@@ -803,6 +868,15 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/JobSummary", unevaluatedProperties: false}
+    Steered:
+      description: It is stored. This is the job's summary, with the `summary` and `detail` of the order's event.
+      content:
+        application/json:
+          schema:
+            $ref: "#/components/schemas/JobSummary"
+            required: [summary, detail]
+            properties: {summary: {type: string}, detail: {type: object, additionalProperties: true}}
+            unevaluatedProperties: false
     JobOver:
       description: The job has ended.
       content:
@@ -1125,7 +1199,8 @@ components:
                  origin_refused, privacy_limits, unmasker, damaged, memory, aggregating, step_failed, no_strategy,
                  unknown_key, enrolment_rate, enrolment_full, too_many_devices, finished, cancelled, gave_up]
         explanation: {type: string, description: "One sentence on the reason, and what would help. It may quote a device"}
-        rounds: {type: integer, description: "That have closed, which is also the latest version"}
+        rounds: {type: integer, description: That have closed}
+        version: {type: integer, description: "The latest. Each round makes one, and so does each rollback"}
         total_rounds: {type: integer}
         progress: {type: number, minimum: 0, maximum: 1}
         created_ms: {type: integer}
@@ -1243,7 +1318,8 @@ components:
             type: object
             required: [round, time_ms, updates, bytes_up, bytes_down]
             properties:
-              round: {type: integer}
+              round: {type: integer, description: The version that it made}
+              rollback_to: {type: integer, description: "Only if this is no round, but a rollback to that version"}
               time_ms: {type: integer}
               updates: {type: integer}
               bytes_up: {type: integer, description: "Since the job began, as is `bytes_down`"}
@@ -1276,6 +1352,20 @@ components:
               kind: {type: string, examples: [set, rollback, publish, pause, resume, cancel]}
               summary: {type: string, description: A sentence}
               detail: {type: object, additionalProperties: true}
+    Settings:
+      type: object
+      required: [settings]
+      properties:
+        settings:
+          type: array
+          items:
+            type: object
+            required: [key, value, pending, waits]
+            properties:
+              key: {type: string}
+              value: {description: "As a job file has it; null if it is not set"}
+              pending: {description: "What it becomes when the open round ends, if it `waits`; else null"}
+              waits: {type: boolean}
     Spread:
       type: object
       description: Over the devices that scored, to three digits.
@@ -1287,6 +1377,7 @@ components:
         latest: {type: integer}
         best: {$ref: "#/components/schemas/MaybeCount"}
         published: {$ref: "#/components/schemas/Publication"}
+        best_metric: {type: string}
         versions:
           type: array
           items:
@@ -1297,6 +1388,7 @@ components:
               time_ms: {type: integer}
               accuracy: {$ref: "#/components/schemas/Figure"}
               loss: {$ref: "#/components/schemas/Figure"}
+              rollback_to: {$ref: "#/components/schemas/MaybeCount", description: "The version whose weights it has, if a rollback made it"}
               metrics: {type: object, description: "All that it has, by the names in jobs.md"}
     DeviceAccess:
       type: object

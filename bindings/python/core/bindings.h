@@ -14,6 +14,7 @@ struct SharedModel {
   std::shared_ptr<const Model> model;
 };
 
+void bind_admin(nb::module_& module);
 void bind_bundle(nb::module_& module);
 void bind_components(nb::module_& module);
 void bind_exir(nb::module_& module);

@@ -30,6 +30,7 @@ NB_MODULE(_core, module) {
   module.def("active_instruction_set", [] { return or_raise(active_instruction_set()); });
   module.def("run_command_line", run_command);
   bind_model(module);
+  bind_admin(module);
   bind_bundle(module);
   bind_components(module);
   bind_encoded_examples(module);

@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from . import _core, exir
+from ._admin import Admin, JobEvent, JobSetting, JobStatus, JobVersion, Published
 from ._arrays import Input
 from ._bundles import Verification, VerifiedCase, bundle, verify
 from ._exporting import ExportError, export
@@ -45,13 +46,19 @@ __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "Admin",
     "Answer",
     "DeviceUpdate",
     "Evaluation",
     "ExportError",
     "Input",
+    "JobEvent",
+    "JobSetting",
+    "JobStatus",
+    "JobVersion",
     "Model",
     "Optimizer",
+    "Published",
     "Reduction",
     "Round",
     "Server",

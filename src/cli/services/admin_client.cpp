@@ -1,12 +1,16 @@
 #include "cli/services/admin_client.h"
 
+#include <thread>
+
 #include "services/common/secrets.h"
 
 namespace redpoll {
 
-Result<AdminClient> AdminClient::create(const HttpClient::Options& options, const std::string& token_file) {
+Result<AdminClient> AdminClient::create(const HttpClient::Options& options, const std::string& token_file,
+                                        std::string_view given) {
   HttpClient http = RP_TRY(HttpClient::create(options));
-  std::string token = RP_TRY(find_token(token_file, "REDPOLL_ADMIN_TOKEN"));
+  std::string token =
+      RP_TRY(given.empty() ? find_token(token_file, "REDPOLL_ADMIN_TOKEN") : clean_token(given));
   if (token.empty()) {
     return invalid("this needs the server's admin token: set REDPOLL_ADMIN_TOKEN, or name its file with ",
                    "--token-file; a server that made its own wrote it to admin.token in its state folder");
@@ -43,7 +47,43 @@ Result<HttpReply> AdminClient::send_to(std::string_view root, HttpRequest reques
 }
 
 Result<Tree> AdminClient::fetch_json(HttpRequest request) {
-  Tree tree = RP_TRY(send(std::move(request))).json();
+  return object_in(RP_TRY(send(std::move(request))));
+}
+
+Result<Tree> AdminClient::fetch_patiently(HttpRequest request) { return persist(std::move(request), false); }
+
+Result<Tree> AdminClient::order(HttpRequest request) {
+  request.headers.emplace_back("Idempotency-Key", random_hex(16));
+  request.stall_timeout = std::chrono::minutes(10);  // for the server to try or to store a large model
+  return persist(std::move(request), true);
+}
+
+Result<Tree> AdminClient::persist(HttpRequest request, bool is_order) {
+  using namespace std::chrono_literals;
+  // A server that is there and says "not now" soon either can, or needs its operator.
+  constexpr std::chrono::seconds kMaxUnavailable = 10s;
+  request.path.insert(0, "/v1/admin/jobs");
+  request.headers.emplace_back("Authorization", "Bearer " + token_);
+  std::optional<std::chrono::steady_clock::time_point> first_failure;
+  for (std::chrono::milliseconds pause = 20ms;; pause = std::min(pause * 2, 1000ms)) {
+    const Result<HttpReply> reply = http_.send(request);
+    if (reply.ok() && reply->status < 300 && !reply->cut) return object_in(*reply);
+    // The attempt whose reply was lost has deleted it.
+    if (reply.ok() && reply->status == 404 && request.method == "DELETE" && first_failure) return Tree();
+    Error error = !reply.ok() ? reply.error() : reply->status >= 300 ? error_in(*reply) : *reply->cut;
+    if (error.kind != ErrorKind::kIo || (!is_order && !first_failure && http_.was_unsent())) return error;
+    const auto now = std::chrono::steady_clock::now();
+    first_failure = first_failure.value_or(now);
+    if (now - *first_failure > (reply.ok() && reply->status == 503 ? kMaxUnavailable : kMaxOutage)) {
+      if (is_order) error.message += "; `redpoll job events` shows whether the order was carried out";
+      return error;
+    }
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+Result<Tree> AdminClient::object_in(const HttpReply& reply) const {
+  Tree tree = reply.json();
   if (tree.as<Tree::Table>() == nullptr)
     return invalid(server(), " does not answer as a Redpoll server does");
   return tree;

@@ -1,4 +1,6 @@
 // redpoll job: managing the jobs of a running server.
+#include "cli/services/job.h"
+
 #include <algorithm>
 #include <thread>
 
@@ -6,7 +8,6 @@
 #include "cli/output/entries.h"
 #include "cli/output/format.h"
 #include "cli/output/terminal.h"
-#include "cli/services/admin_client.h"
 #include "cli/services/job_text.h"
 #include "cli/shared.h"
 #include "cli/usage.h"
@@ -23,36 +24,10 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kModelTimeout = 600s;  // for the server to check or convert a large model
-constexpr auto kMaxOutage = 60s;
-
-/// The arguments of all the subcommands.
-struct JobOptions {
-  HttpClient::Options http{.server = "http://127.0.0.1:4321"};
-  std::string token_file;  // of the admin token
-
-  std::string job;  // a name or an id; for submit, a file
-  std::vector<std::string> overrides;
-  bool wait = false;
-  std::string out;
-  std::string version = "latest";
-  int64_t batch_size = 0;  // 0 for the default
-  bool trained = false;
-  bool adapter = false;
-  std::string device;
-  bool is_user = false;
-  std::string new_token_file;
-
-  Result<AdminClient> client() const { return AdminClient::create(http, token_file); }
-};
-
-Result<std::string> path_of(const std::string& job) {
-  if (job.empty()) return invalid("the job's name is empty; `redpoll job list` shows the names");
-  return "/" + url_encoded(job);
-}
 
 Result<Tree> post(const JobOptions& options, std::string_view action, Tree::Table fields = {}) {
   AdminClient client = RP_TRY(options.client());
-  const std::string path = text(RP_TRY(path_of(options.job)), "/", action);
+  const std::string path = text(RP_TRY(path_of_job(options.job)), "/", action);
   const std::string body = to_json(std::move(fields));
   return client.fetch_json({.method = "POST",
                             .path = path,
@@ -60,18 +35,13 @@ Result<Tree> post(const JobOptions& options, std::string_view action, Tree::Tabl
                             .body = bytes_of(body)});
 }
 
-Result<Report> control(const JobOptions& options, std::string_view action, std::string_view done) {
-  const Tree job = RP_TRY(post(options, action));
-  return Report{job, text(done, " ", quote(text_at(job, "name")), " after ", progress_of(job), ".\n")};
-}
-
 // Polls the status until `is_done`, and outlasts a restart of the server. It follows the job's id, since a
 // later job may take the name.
 Result<Tree> watch(AdminClient& client, const std::string& job,
                    const std::function<bool(const Tree&)>& is_done) {
-  const std::string first = RP_TRY(path_of(job));
+  const std::string first = RP_TRY(path_of_job(job));
   Tree status = RP_TRY(client.fetch_json({.path = first + "?hash=false"}));
-  const std::string path = RP_TRY(path_of(text_at(status, "id")));
+  const std::string path = RP_TRY(path_of_job(text_at(status, "id")));
   Clock::time_point last_reply = Clock::now();
   for (std::chrono::milliseconds pause = 20ms; !is_done(status); pause = std::min(pause * 3 / 2, 500ms)) {
     std::this_thread::sleep_for(pause);
@@ -102,20 +72,6 @@ Result<Tree> wait_for_end(AdminClient& client, const std::string& job) {
     const int64_t done = std::min(count_at(status, "rounds"), count_at(status, "total_rounds")) - start;
     progress->show(std::max<int64_t>(0, done), printable(text_at(status, "explanation")));
     return false;
-  });
-}
-
-// A running job may always have some score pending, so only the versions that exist now are waited for.
-Result<Tree> wait_for_scores(AdminClient& client, const std::string& job) {
-  std::optional<int64_t> latest;
-  return watch(client, job, [&](const Tree& status) {
-    const std::span<const Tree> pending = list_at(status, "pending_scores");
-    if (pending.empty()) return true;
-    if (!latest) {
-      latest = count_at(status, "rounds");
-      say(text("Waiting for ", counted(std::ssize(pending), "version"), " to be scored"));
-    }
-    return pending[0].number() > static_cast<double>(*latest);
   });
 }
 
@@ -175,22 +131,38 @@ Result<Report> job_list(const JobOptions& options) {
   return Report{reply, list_text(list_at(reply, "jobs"))};
 }
 
+// A status is worth showing without it, as from an older server.
+std::string steering_text_of(AdminClient& client, const Tree& status) {
+  const std::string path = "/" + url_encoded(text_at(status, "id"));
+  const Result<Tree> events = client.fetch_json({.path = path + "/events"});
+  const Result<Tree> settings = client.fetch_json({.path = path + "/settings"});
+  return events.ok() && settings.ok() ? steering_text(*events, *settings) : "";
+}
+
+Result<Report> listing(const JobOptions& options, std::string_view what,
+                       std::string (*text_of)(const Tree&)) {
+  const std::string path = text(RP_TRY(path_of_job(options.job)), "/", what);
+  const Tree reply = RP_TRY(RP_TRY(options.client()).fetch_patiently({.path = path}));
+  return Report{reply, text_of(reply)};
+}
+
+Result<Report> job_versions(const JobOptions& options) { return listing(options, "versions", versions_text); }
+Result<Report> job_events(const JobOptions& options) { return listing(options, "events", events_text); }
+Result<Report> job_settings(const JobOptions& options) { return listing(options, "settings", settings_text); }
+
 Result<Report> job_status(const JobOptions& options) {
   AdminClient client = RP_TRY(options.client());
   std::string job = options.job;
   if (options.wait) job = text_at(RP_TRY(wait_for_end(client, job)), "id");
-  const std::string path = RP_TRY(path_of(job));
+  const std::string path = RP_TRY(path_of_job(job));
   const Tree status = RP_TRY(client.fetch_json({.path = path, .stall_timeout = kModelTimeout}));
-  Report report{status, status_text(status)};
+  Report report{status, status_text(status) + steering_text_of(client, status)};
   if (options.wait && text_at(status, "status") != "finished")
     report.failure =
         invalid(quote(text_at(status, "name")), " ended without finishing: ", text_at(status, "status"));
   return report;
 }
 
-Result<Report> job_pause(const JobOptions& options) { return control(options, "pause", "Paused"); }
-Result<Report> job_resume(const JobOptions& options) { return control(options, "resume", "Resumed"); }
-Result<Report> job_cancel(const JobOptions& options) { return control(options, "cancel", "Cancelled"); }
 Result<Report> job_revoke(const JobOptions& options) { return set_access(options, true); }
 Result<Report> job_reinstate(const JobOptions& options) { return set_access(options, false); }
 
@@ -250,7 +222,7 @@ Result<Report> job_download(const JobOptions& options) {
     if (const std::string failure = failure_text(status); !failure.empty())
       say(printable("warning: " + failure));
   }
-  VersionDownload download(client, RP_TRY(path_of(job)), options);
+  VersionDownload download(client, RP_TRY(path_of_job(job)), options);
   if (options.adapter) {
     AdapterFiles files;
     RP_TRY(download.fetch(format, [&](ByteView part) { append_bytes(files.weights, part); }));
@@ -279,12 +251,18 @@ Result<Report> job_token(const JobOptions& options) {
 
 using Run = Result<Report> (*)(const JobOptions&);
 
+struct Subcommands {
+  Command parent;
+  const JobOptions& defaults;
+};
+
 /// Declares a subcommand with its own arguments, and then the options that all of them take.
-void add_subcommand(Command& job, const std::string& name, const std::string& summary,
+void add_subcommand(Subcommands& job, const std::string& name, const std::string& summary,
                     const std::string& example, Run run,
                     const std::function<void(Command&, JobOptions&)>& declare_arguments) {
-  Command command = job.command(name, summary, text("job ", name, " ", example));
+  Command command = job.parent.command(name, summary, text("job ", name, " ", example));
   JobOptions& options = command.runs(run);
+  options = job.defaults;
   declare_arguments(command, options);
   command.optional("--server URL", options.http.server, "By default " + options.http.server);
   command.optional("--token-file FILE", options.token_file,
@@ -305,10 +283,38 @@ void takes_device(Command& command, JobOptions& options) {
   command.flag("--user", options.is_user, "DEVICE is a JWT's subject: that user, with all its devices");
 }
 
-}  // namespace
+void takes_version(Command& command, JobOptions& options) {
+  takes_name(command, options);
+  command.required("--version VERSION", options.version, "A version's number, best or latest");
+}
 
-void declare_job(Command& redpoll) {
-  Command job = redpoll.command("job", "Manage the jobs of a running server", "job status fashion");
+void declare_steering(Subcommands& job) {
+  add_subcommand(job, "set", "Change a job's keys; more rounds reopen a finished job",
+                 "fashion local.learning_rate=0.01 federation.rounds=400", job_set,
+                 [](Command& command, JobOptions& options) {
+                   takes_name(command, options);
+                   command.repeated("KEY=VALUE", options.overrides,
+                                    "A job key; KEY= gives it its default again");
+                 });
+  add_subcommand(job, "settings", "List the keys that a job can change", "fashion", job_settings, takes_name);
+  add_subcommand(job, "versions", "List the versions that are kept", "fashion", job_versions, takes_name);
+  add_subcommand(job, "rollback", "Go on from an earlier version's weights", "fashion --version 120",
+                 job_rollback, takes_version);
+  add_subcommand(job, "publish", "Name the version that devices are to use",
+                 "fashion --version best --share 0.1", job_publish,
+                 [](Command& command, JobOptions& options) {
+                   takes_version(command, options);
+                   command.number("--share S", options.share, 0.0, 1.0,
+                                  "The share of devices that get it; by default 1, and 0 withdraws it");
+                 });
+  add_subcommand(job, "events", "List what operators have done to a job", "fashion", job_events, takes_name);
+  add_subcommand(job, "delete", "Remove a job that has ended, with all its versions", "fashion", job_delete,
+                 takes_name);
+}
+
+void declare_subcommands(Command& redpoll, const JobOptions& defaults) {
+  Subcommands job{redpoll.command("job", "Manage the jobs of a running server", "job status fashion"),
+                  defaults};
   add_subcommand(job, "submit", "Upload a job with its model and evaluation data",
                  "job.toml --server https://fl.example.org", job_submit,
                  [](Command& command, JobOptions& options) {
@@ -326,13 +332,14 @@ void declare_job(Command& redpoll) {
   add_subcommand(job, "pause", "Stop giving out tasks", "fashion", job_pause, takes_name);
   add_subcommand(job, "resume", "Go on with a paused job", "fashion", job_resume, takes_name);
   add_subcommand(job, "cancel", "End a job for good; its models stay", "fashion", job_cancel, takes_name);
+  declare_steering(job);
   add_subcommand(
       job, "download", "Save a version of the model", "fashion --version best --out fashion.pte",
       job_download, [](Command& command, JobOptions& options) {
         takes_name(command, options);
         command.required("--out FILE", options.out, "A .redpoll, .safetensors or inference .pte file");
         command.optional("--version VERSION", options.version,
-                         "latest (the default), best, or a round's number");
+                         "latest (the default), best, or a version's number");
         command.number("--batch-size N", options.batch_size, 1, 1'000'000,
                        "The one that a .pte takes; by default as at export");
         command.flag("--trained", options.trained, "Only the tensors that training changes, as .safetensors");
@@ -348,6 +355,35 @@ void declare_job(Command& redpoll) {
                    command.optional("--from FILE", options.new_token_file,
                                     "Holds the new token; by default the server makes one");
                  });
+}
+
+}  // namespace
+
+Result<std::string> path_of_job(const std::string& job) {
+  if (job.empty()) return invalid("the job's name is empty; `redpoll job list` shows the names");
+  return "/" + url_encoded(job);
+}
+
+// A running job may always have some score pending, so only the versions that exist now are waited for.
+Result<Tree> wait_for_scores(AdminClient& client, const std::string& job) {
+  std::optional<int64_t> latest;
+  return watch(client, job, [&](const Tree& status) {
+    const std::span<const Tree> pending = list_at(status, "pending_scores");
+    if (pending.empty()) return true;
+    if (!latest) {
+      latest = std::max(count_at(status, "version"), count_at(status, "rounds"));
+      say(text("Waiting for ", counted(std::ssize(pending), "version"), " to be scored"));
+    }
+    return pending[0].number() > static_cast<double>(*latest);
+  });
+}
+
+void declare_job(Command& redpoll) { declare_subcommands(redpoll, {}); }
+
+Result<Tree> run_job_command(std::span<const std::string> arguments, const JobOptions& defaults) {
+  const Action action =
+      RP_TRY(parse_arguments(arguments, [&](Command& redpoll) { declare_subcommands(redpoll, defaults); }));
+  return RP_TRY(action()).json;
 }
 
 }  // namespace redpoll

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ctime>
 
 #include "cli/output/entries.h"
 #include "cli/output/format.h"
@@ -128,6 +129,12 @@ void add_scores(PrintedRows& rows, const Tree& status) {
 PrintedRows facts_of(const Tree& status) {
   PrintedRows rows;
   add_scores(rows, status);
+  if (count_at(status, "version") > count_at(status, "rounds"))
+    rows.push_back(
+        {"version", text(grouped(count_at(status, "version")), ", after ",
+                         counted(count_at(status, "version") - count_at(status, "rounds"), "rollback"))});
+  if (const std::string published = published_text(status); !published.empty())
+    rows.push_back({"published", published});
   add_privacy(rows, tree_at(status, "privacy"));
   rows.push_back({"updates", text(grouped(count_at(status, "updates")), " accepted, ",
                                   grouped(count_at(status, "refused")), " refused, ",
@@ -196,7 +203,107 @@ std::string complaints_text(const Tree& status) {
   return rows.empty() ? "" : "\nThe latest of each trouble\n" + table(rows, "lrll");
 }
 
+std::string utc_time(const Tree& entry) {
+  const std::time_t seconds = count_at(entry, "time_ms") / 1000;
+  std::tm parts{};
+  std::array<char, 32> written{};
+  if (gmtime_r(&seconds, &parts) == nullptr) return "";
+  return {written.data(), std::strftime(written.data(), written.size(), "%Y-%m-%d %H:%M:%S", &parts)};
+}
+
+std::string event_table(std::span<const Tree> events) {
+  PrintedRows rows{{"time (UTC)", "version", "event"}};
+  for (const Tree& event : events)
+    rows.push_back({utc_time(event), grouped(count_at(event, "version")), text_at(event, "summary")});
+  return table(rows, "lrl");
+}
+
+std::string value_text(const Tree& value) {
+  if (value.as<std::monostate>() != nullptr) return "not set";
+  return value.as<std::string>() != nullptr ? *value.as<std::string>() : to_json(value);
+}
+
+bool waits_for_round(const Tree& setting) {
+  const bool* waits = setting.find_as<bool>("waits");
+  return waits != nullptr && *waits;
+}
+
+std::vector<std::string> row_of_setting(const Tree& setting) {
+  const std::string next = text(", and ", value_text(tree_at(setting, "pending")), " after the open round");
+  return {text_at(setting, "key"),
+          value_text(tree_at(setting, "value")) + (waits_for_round(setting) ? next : "")};
+}
+
+std::string notes_on(const Tree& version, const Tree& versions) {
+  const std::optional<double> number = number_at(version, "version");
+  const Tree& published = tree_at(versions, "published");
+  std::vector<std::string> notes;
+  if (number == number_at(versions, "latest")) notes.emplace_back("latest");
+  if (number == number_at(versions, "best")) notes.emplace_back("best");
+  if (number == number_at(published, "version")) notes.emplace_back("published");
+  if (number == number_at(tree_at(published, "candidate"), "version")) notes.emplace_back("candidate");
+  if (number_at(version, "rollback_to"))
+    notes.push_back(text("rollback to ", count_at(version, "rollback_to")));
+  return join(notes);
+}
+
 }  // namespace
+
+std::string versions_text(const Tree& versions) {
+  const std::span<const Tree> all = list_at(versions, "versions");
+  std::vector<std::string> metrics;
+  for (const Tree& version : all) {
+    for (const auto& [name, value] : entries_at(version, "metrics")) {
+      const bool is_main = name == "accuracy" || name == "loss" || name == "device_accuracy" ||
+                           name == "device_loss" || name == text_at(versions, "best_metric");
+      if (is_main && value.number() && std::ranges::count(metrics, name) == 0) metrics.push_back(name);
+    }
+  }
+  PrintedRows rows{{"version", "time (UTC)"}};
+  rows[0].insert(rows[0].end(), metrics.begin(), metrics.end());
+  for (const Tree& version : all) {
+    rows.push_back({text(count_at(version, "version")), utc_time(version)});
+    for (const std::string& name : metrics) {
+      const std::optional<double> value = number_at(tree_at(version, "metrics"), name);
+      rows.back().push_back(value ? decimals(*value, 4) : "-");
+    }
+    rows.back().push_back(notes_on(version, versions));
+  }
+  return table(rows, "rl" + std::string(metrics.size(), 'r') + "l");
+}
+
+std::string events_text(const Tree& events) {
+  const std::span<const Tree> all = list_at(events, "events");
+  return all.empty() ? "The job has no events.\n" : event_table(all);
+}
+
+std::string settings_text(const Tree& settings) {
+  PrintedRows rows;
+  for (const Tree& setting : list_at(settings, "settings")) rows.push_back(row_of_setting(setting));
+  return rows.empty() ? "The job has ended for good, and none of its keys can change.\n" : table(rows);
+}
+
+std::string steering_text(const Tree& events, const Tree& settings) {
+  constexpr size_t kMaxEvents = 5;
+  const std::span<const Tree> all = list_at(events, "events");
+  PrintedRows waiting;
+  for (const Tree& setting : list_at(settings, "settings")) {
+    if (waits_for_round(setting)) waiting.push_back(row_of_setting(setting));
+  }
+  return text(
+      all.empty() ? "" : "\nThe latest events\n" + event_table(all.last(std::min(all.size(), kMaxEvents))),
+      waiting.empty() ? "" : "\nChanges that wait\n" + table(waiting));
+}
+
+std::string published_text(const Tree& reply) {
+  const Tree& published = tree_at(reply, "published");
+  const Tree& candidate = tree_at(published, "candidate");
+  std::vector<std::string> parts;
+  if (number_at(published, "version")) parts.push_back(text("version ", count_at(published, "version")));
+  if (const std::optional<double> share = number_at(candidate, "share"))
+    parts.push_back(text("version ", count_at(candidate, "version"), " to ", 100 * *share, "% of devices"));
+  return join(parts, ", and ");
+}
 
 std::string progress_of(const Tree& job) {
   return text(grouped(count_at(job, "rounds")), " of ", counted(count_at(job, "total_rounds"), "round"));

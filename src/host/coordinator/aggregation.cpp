@@ -79,11 +79,11 @@ Rounding Aggregation::rounding() const {
   return terms.compression == Compression::kNone ? Rounding::kWhereHarmless : Rounding::kUnlessExtreme;
 }
 
-bool Aggregation::changes_basis_at(int64_t version) const {
+bool Aggregation::changes_basis_at(int64_t round) const {
   // Within a block of DP-FTRL's tree, later rounds take back the noise of earlier ones, number by number. In
   // another basis they would add to it.
   const int64_t block = privacy ? int64_t{1} << privacy->tree_height : 1;
-  return algorithm.change_basis != nullptr && version % block == 0;
+  return algorithm.change_basis != nullptr && round % block == 0;
 }
 
 UploadTerms Aggregation::terms_in(const JobState& state) const {
@@ -180,8 +180,8 @@ RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layo
   const auto add_noise = [&](std::span<int64_t> numbers) {
     const bool unmasker_has_added = terms.masking.deviation > 0 && !secrets.masks->empty();
     if (!aggregation.privacy || unmasker_has_added) return;
-    add_round_noise(numbers, aggregation.deviation, aggregation.privacy->tree_height, state.version + 1,
-                    secrets.noise_seed.value(), state.noise_seeds);
+    add_round_noise(numbers, aggregation.deviation, aggregation.privacy->tree_height,
+                    aggregation.open_round(state), secrets.noise_seed.value(), state.noise_seeds);
   };
   if (terms.is_masked()) {
     unmask(sum.differences, *secrets.masks, terms.masking);

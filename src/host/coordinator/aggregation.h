@@ -18,7 +18,8 @@ struct Screening {
   std::optional<double> clip_norm;   // if it is to be scaled down to this
 };
 
-/// How a job's updates are checked, summed and turned into the next version. It is fixed when the job starts.
+/// How a job's updates are checked, summed and turned into the next version. What devices must do with an
+/// update is fixed when the job starts.
 struct Aggregation {
   UploadTerms terms;  // with the first clip norm, and without the job's id
   Algorithm algorithm{.server_step = AverageStep()};
@@ -40,13 +41,18 @@ struct Aggregation {
   int64_t deviation = 0;  // of the noise on each node of the tree, in the units of the sum
   int64_t divisor = 0;    // under privacy, the fixed count of updates that a round's sum is divided by
 
+  int64_t rollbacks = 0;       // versions that no round has made
+  int64_t rolled_back_at = 0;  // the latest of them
+
   static Aggregation plain(const UpdateLayout& layout) { return {.checked = layout, .summed = layout}; }
 
+  /// The number of the open round, from 1. Noise and the limits on participation go by it.
+  int64_t open_round(const JobState& state) const { return state.version - rollbacks + 1; }
   /// `terms`, with the clip norm of the open round.
   UploadTerms terms_in(const JobState& state) const;
   Rounding rounding() const;
-  /// Whether the algorithm changes the basis of this version, once its round has closed.
-  bool changes_basis_at(int64_t version) const;
+  /// Whether the algorithm changes the basis of the weights, once this round has closed.
+  bool changes_basis_at(int64_t round) const;
   bool screens_updates() const { return bounds_outliers && !terms.is_masked(); }
   /// `weights` are the current version's.
   Screening screen(const std::string& device, const Update& update, const NamedTensors& weights,
@@ -63,6 +69,9 @@ struct Aggregation {
 /// model.
 Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const UpdateLayout& layout,
                                      int64_t devices);
+
+/// Takes from the job all that may change between rounds.
+void adopt_settings(Aggregation& plan, const Job& job);
 
 /// What a round needs from outside before it can close.
 struct RoundSecrets {

@@ -60,7 +60,6 @@ Status plan_noise(const Job& job, const UpdateLayout& layout, Aggregation& plan)
     return invalid(job.location_of("privacy.clip_norm"), " is ", job.privacy.clip_norm,
                    ", which with its noise is too large for the sum; lower it");
   plan.deviation = static_cast<int64_t>(deviation);
-  plan.divisor = job.federation.updates_per_round;
   return {};
 }
 
@@ -123,6 +122,13 @@ void plan_ring(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
 
 }  // namespace
 
+void adopt_settings(Aggregation& plan, const Job& job) {
+  plan.algorithm = algorithm_of(job);
+  plan.robustness = job.robustness;
+  plan.bounds_outliers = job.robustness.outliers == Outliers::kRefuse && !job.privacy.is_on;
+  if (job.privacy.is_on) plan.divisor = job.federation.updates_per_round;
+}
+
 Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const UpdateLayout& layout,
                                      int64_t devices) {
   Aggregation plan = Aggregation::plain(layout);
@@ -131,12 +137,10 @@ Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const U
   terms.compression = job.compression.upload;
   terms.keep = job.compression.keep;
   plan.download = job.compression.download;
-  plan.algorithm = algorithm_of(job);
+  adopt_settings(plan, job);
   plan.population = job.federation.population.value_or(devices);
   plan.counts_participants =
       plan.population == 0 && (plan.algorithm.start_afresh != nullptr || job.strategy.has("aggregate"));
-  plan.robustness = job.robustness;
-  plan.bounds_outliers = job.robustness.outliers == Outliers::kRefuse && !job.privacy.is_on;
   plan.max_examples = job.federation.weight_cap;
   plan.has_exact_weights = job.format > 1 && !job.privacy.is_on && !job.masking.is_on;
   plan.infinite_buffers = infinite_buffers_of(model, layout);

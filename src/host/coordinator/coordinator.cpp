@@ -51,6 +51,16 @@ double discount(StalenessWeighting weighting, int64_t staleness) {
   return weighting == StalenessWeighting::kFlare ? 1 / (1 + root) : 1;
 }
 
+void drop_open_round(JobState& state, Time now) {
+  state.round = {};
+  state.largest_loss = {};
+  state.sizes.round = {};
+  state.last_outlier = {};
+  state.is_sealed = state.refilling = false;
+  state.failure.clear();
+  state.last_progress = state.free_since = now;
+}
+
 }  // namespace
 
 Coordinator::Coordinator(FederationSettings settings, EvaluationSettings evaluation, UpdateLayout layout,
@@ -79,11 +89,42 @@ Result<Reply> Coordinator::handle(WritableStore& store, const Event& event, Time
   return std::move(decision.reply);
 }
 
+Changes Coordinator::roll_back(const Store& store, NamedTensors weights, const NamedTensors& latest,
+                               Time now) const {
+  Changes changes{.state = store.state()};
+  JobState& state = changes.state;
+  for (TaskRow& row : store.open_tasks(Time::max()))
+    end_task(std::move(row), TaskState::kSurplus, now, changes);
+  drop_open_round(state, now);
+  // The bounds suit the weights that are given up, and may have been widened by what spoiled those.
+  state.sizes = {};
+  if (aggregation_.algorithm.start_afresh != nullptr) {
+    // Its shared tensors count the fresh starts, and devices must see a count that they have never had.
+    for (size_t i = 0; i < layout_.parts.size(); ++i) {
+      if (layout_.parts[i].is_shared()) weights[i] = latest[i];
+    }
+    aggregation_.algorithm.start_afresh(weights);
+  }
+  changes.closing = {.weights = std::make_shared<NamedTensors>(std::move(weights)),
+                     .time = now,
+                     .server_state = std::make_shared<const ServerState>()};
+  if (++state.version % evaluation_.every == 0 || is_over(state.phase)) state.scoring_taken = 0;
+  return changes;
+}
+
+Changes Coordinator::reopen(const Store& store, Time now) const {
+  Changes changes{.state = store.state()};
+  drop_open_round(changes.state, now);
+  changes.state.phase = Phase::kRunning;
+  return changes;
+}
+
 // In a synchronous job, concurrency above the round's size is over-selection; below it, a slot is used again
 // until the round is full.
 int64_t Coordinator::free_slots(const JobState& state) const {
   if (state.phase != Phase::kRunning || is_full(state)) return 0;
-  const int64_t free = settings_.concurrency - state.tasks[TaskState::kOpen];
+  // More tasks may be open, if the concurrency has just been lowered.
+  const int64_t free = std::max<int64_t>(0, settings_.concurrency - state.tasks[TaskState::kOpen]);
   if (settings_.is_async()) return state.refilling || free >= settings_.min_free_places ? free : 0;
   const int64_t beyond_concurrency =
       std::max<int64_t>(0, settings_.updates_per_round - settings_.concurrency);
@@ -159,10 +200,11 @@ std::optional<Reply> Coordinator::reason_to_wait(const CheckIn& event, const Tas
     // An update is summed in the open round or a later one.
     const Participation limits = aggregation_.privacy->limits;
     if (latest.participations >= limits.max_rounds) return Reply{Verdict::kUsed};
-    if (state.version + 1 < latest.last_round + limits.separation) return Reply{Verdict::kTookPart};
+    if (aggregation_.open_round(state) < latest.last_round + limits.separation)
+      return Reply{Verdict::kTookPart};
   }
   // The masking threshold counts devices, so none may be in a sum twice.
-  if (aggregation_.terms.is_masked() && latest.last_round == state.version + 1)
+  if (aggregation_.terms.is_masked() && latest.last_round == aggregation_.open_round(state))
     return Reply{Verdict::kTookPart};
   // The end lies ahead only if the clock was set back, which must not bar the device for as long.
   const Duration rest = std::chrono::abs(now - latest.ended);
@@ -256,7 +298,7 @@ Reply Coordinator::refuse(TaskRow row, Screening screening, Time now, Changes& c
 // A refusal frees the slot at once, but a valid update for the same task still counts while it is of use.
 bool Coordinator::may_correct(const TaskRow& row, const JobState& state, Time now) const {
   return now < row.deadline && !is_over(state.phase) && state.version - row.version <= max_staleness() &&
-         !is_full(state);
+         row.version >= aggregation_.rolled_back_at && !is_full(state);
 }
 
 std::pair<double, int64_t> Coordinator::weights_for(int64_t examples, int64_t staleness) const {
@@ -306,7 +348,7 @@ Reply Coordinator::accept(TaskRow row, const Upload& upload, const Screening& sc
   state.last_progress = now;
   if (++row.participations == 1 && aggregation_.counts_participants) ++state.participants;
   row.expiries = 0;
-  row.last_round = state.version + 1;
+  row.last_round = aggregation_.open_round(state);
   return end_task(std::move(row), TaskState::kAccepted, now, changes);
 }
 
@@ -345,7 +387,7 @@ Reply Coordinator::on(const Store& store, const Tick& event, Time now, Changes& 
     // The round stays whole, for when the job is resumed.
     state = std::move(before);
     state.phase = Phase::kPaused;
-    state.failure = text("round ", state.version + 1, ": ", closed.error().message);
+    state.failure = text("round ", aggregation_.open_round(state), ": ", closed.error().message);
     changes.notices.push_back({kFailedStep, "", state.failure});
     return {Verdict::kFailed};
   }
@@ -385,7 +427,7 @@ bool Coordinator::can_close(const JobState& state, Time now) const {
 
 RoundCounts Coordinator::counts_in(const JobState& state) const {
   const int64_t updates = aggregation_.privacy ? aggregation_.divisor : state.round.updates;
-  return {.number = state.version + 1,
+  return {.number = aggregation_.open_round(state),
           .updates = updates,
           .population = std::max({aggregation_.population, state.participants,
                                   aggregation_.privacy || settings_.is_async() ? 0 : updates})};
@@ -396,8 +438,8 @@ Result<std::optional<Coordinator::Step>> Coordinator::usable_step(const Store& s
                                                                   Changes& changes) const {
   JobState& state = changes.state;
   const auto leave_out = [&](std::string device, const std::string& why) {
-    changes.notices.push_back(
-        {kSpoiledRound, std::move(device), text("round ", state.version + 1, " was left out: ", why)});
+    changes.notices.push_back({kSpoiledRound, std::move(device),
+                               text("round ", aggregation_.open_round(state), " was left out: ", why)});
     return std::nullopt;
   };
   const std::span<const UpdateSum> sums = store.sums();
@@ -419,7 +461,8 @@ Result<std::optional<Coordinator::Step>> Coordinator::usable_step(const Store& s
   ServerStep step = RP_TRY(take_server_step(aggregation_.algorithm, layout_,
                                             {store.copy_of_weights(layout_), store.server_state()},
                                             {mean.totals, mean.scale, counts_in(state)}, tick.step));
-  if (aggregation_.changes_basis_at(state.version + 1)) aggregation_.algorithm.change_basis(step.weights);
+  if (aggregation_.changes_basis_at(aggregation_.open_round(state)))
+    aggregation_.algorithm.change_basis(step.weights);
   if (const std::optional<std::string> overflow =
           find_overflow(aggregation_, layout_, step.weights, mean.totals.rows))
     return leave_out("", *overflow);
@@ -440,8 +483,8 @@ Status Coordinator::close_round(const Store& store, const Tick& tick, Time now, 
   changes.closing = {
       std::make_shared<NamedTensors>(std::move(step->next.weights)), std::exchange(state.round, {}), now,
       std::make_shared<const ServerState>(std::move(step->next.state)), std::move(step->changed)};
-  if (evaluation_.is_due(++state.version, settings_.rounds)) state.scoring_taken = 0;
-  if (state.version >= settings_.rounds) {
+  if (evaluation_.is_due(++state.version, last_version())) state.scoring_taken = 0;
+  if (state.version >= last_version()) {
     state.phase = Phase::kFinished;
     drop_tasks(store.open_tasks_before(kEveryVersion), TaskState::kSurplus, now, changes);
   } else {

@@ -28,6 +28,13 @@ class Coordinator {
   /// `decide`, and then `WritableStore::apply`.
   Result<Reply> handle(WritableStore& store, const Event& event, Time now) const;
 
+  /// Makes an earlier version's `weights` the next version. The open round is dropped, open tasks end, and
+  /// all that the server has learnt from rounds starts afresh, apart from what privacy rests on. `latest` are
+  /// the current weights, which only an algorithm with `start_afresh` needs.
+  Changes roll_back(const Store& store, NamedTensors weights, const NamedTensors& latest, Time now) const;
+  /// Lets a finished job go on, with an empty round. This coordinator must have rounds left for it.
+  Changes reopen(const Store& store, Time now) const;
+
   /// How many training tasks could be given out now.
   int64_t free_slots(const JobState& state) const;
 
@@ -73,6 +80,7 @@ class Coordinator {
   RoundCounts counts_in(const JobState& state) const;
   Status close_round(const Store& store, const Tick& tick, Time now, Changes& changes) const;
   void drop_tasks(std::vector<TaskRow> rows, TaskState state, Time now, Changes& changes) const;
+  int64_t last_version() const { return settings_.rounds + aggregation_.rollbacks; }
   int64_t max_staleness() const { return settings_.is_async() ? settings_.max_staleness : 0; }
 
   FederationSettings settings_;

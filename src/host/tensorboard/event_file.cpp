@@ -23,6 +23,12 @@ constexpr char kStatus = 0x08;  // of a SessionLog
 constexpr char kValue = 0x0A;   // of a Summary
 constexpr char kTag = 0x0A;     // from here on: of a Value
 constexpr char kSimpleValue = 0x15;
+constexpr char kTensor = 0x42;
+constexpr char kMetadata = 0x4A;
+constexpr char kPluginData = 0x0A;  // of a SummaryMetadata
+constexpr char kPluginName = 0x0A;  // of a PluginData
+constexpr char kDtype = 0x08;       // from here on: of a TensorProto
+constexpr char kStringValue = 0x42;
 
 constexpr uint64_t kMaxEvent = 1 << 12;
 
@@ -97,6 +103,21 @@ std::string encode_event(std::chrono::milliseconds time, int64_t step, const std
     summary +=
         field(kValue, text(field(kTag, scalar.tag), kSimpleValue, fixed(static_cast<float>(scalar.value))));
   return event_record(time, text(kStep, varint(static_cast<uint64_t>(step)), field(kSummary, summary)));
+}
+
+std::string encode_text(std::chrono::milliseconds time, int64_t step, std::string_view tag,
+                        std::string_view content) {
+  constexpr uint64_t kString = 7;
+  size_t length = std::min<size_t>(content.size(), 2000);
+  while (length > 0 && length < content.size() && (static_cast<uint8_t>(content[length]) & 0xC0U) == 0x80)
+    --length;
+  // It is read as Markdown, in which an indented line is code.
+  const std::string tensor =
+      text(kDtype, varint(kString), field(kStringValue, text("    ", content.substr(0, length))));
+  const std::string value = text(field(kTag, tag), field(kTensor, tensor),
+                                 field(kMetadata, field(kPluginData, field(kPluginName, "text"))));
+  return event_record(
+      time, text(kStep, varint(static_cast<uint64_t>(step)), field(kSummary, field(kValue, value))));
 }
 
 std::string encode_restart(std::chrono::milliseconds time) {

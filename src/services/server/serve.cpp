@@ -51,17 +51,17 @@ Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options, Jobs* 
 Status check_unchanged(Jobs& jobs, const JobDefinition& given) {
   const ServedJob* stored = jobs.find(given.job.name);
   if (stored == nullptr) return {};
-  const std::vector<std::string> differences =
-      definition_differences(stored->registration().definition(), given);
+  const std::vector<std::string> differences = stored->registration().differences_from(given);
   if (differences.empty()) return {};
   const std::string& strategy = stored->job().strategy.name;
   const std::string way_back =
       strategy.empty() ? text("undo that", given.job.strategy.name.empty() ? " or leave the file out" : "")
                        : text("give it to redpoll.serve as it was, with its strategy ", quote(strategy));
   return invalid(given.job.source.empty() ? "the job" : given.job.source, ": it differs from the stored job ",
-                 quote(given.job.name), ", which is at round ", stored->state().version, ": ",
+                 quote(given.job.name), ", which is at round ", stored->closed_rounds(), ": ",
                  join(differences, "; "), ". To go on with the stored job, ", way_back,
-                 "; to start afresh, give the job another name or use another state folder");
+                 " (`redpoll job set` can then change some of its keys); to start afresh, give the job "
+                 "another name or use another state folder");
 }
 
 Status add_or_renew(Jobs& jobs, const Transaction& transaction, JobPackage package,

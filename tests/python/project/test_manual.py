@@ -30,6 +30,7 @@ from manual import DOCS, PAGES, Terminal, block, blocks, tokens
 from serving import BINARY, write_job
 
 RUN_ELSEWHERE = {
+    "test_the_guide_to_steering_can_be_followed": {"steering.md": ["redpoll job set", "redpoll.Admin"]},
     "test_the_guide_to_serving_a_strategy_can_be_followed": {
         "serve-strategy.md": ["class Damped", "block=False"]
     },

@@ -4,7 +4,6 @@
 #include "device/update/upload.h"
 #include "host/job/device_config.h"
 #include "host/job/eligibility.h"
-#include "host/job/schedule.h"
 #include "services/server/api/devices.h"
 #include "services/server/api/model_offers.h"
 #include "services/server/api/parts.h"
@@ -106,8 +105,8 @@ Result<Answer> offer(const DeviceCall& call, const TaskRow& task, const protocol
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
   const WeightsFile weights = RP_TRY(job.offered_file(task.version));
   const std::string root = text("/v1/jobs/", job.record().id);
-  const LocalTraining local = local_training_in(job.job(), assets->package.local, task.version);
-  Tree config = device_config(job.job(), local, assets->package.model->data);
+  const LocalTraining local = job.local_training(*assets, &task);
+  Tree config = device_config(job.registration().job_of_task(task.id), local, assets->package.model->data);
   if (!request.takes_base) bar_first_release(config, local);  // every later release takes one
   if (const UploadTerms terms = job.upload_terms(*assets); !terms.is_plain())
     config["upload"] = RP_TRY(parse_json(protocol::encode(terms)));

@@ -20,7 +20,10 @@ struct Written {
   int64_t training = 0;
   int64_t evaluation = -1;
   int64_t devices = -1;
+  int64_t events = 0;  // and the number of the job's last event
 };
+
+constexpr std::string_view kEventTag = "events/";
 
 std::vector<Scalar> training_scalars(const RoundRecord& round) {
   return scalars_of_training(round.tally.updates, round.mean_staleness(), round.train_loss());
@@ -84,7 +87,8 @@ class EventWriter : public std::enable_shared_from_this<EventWriter> {
       if (target <= last) return;
       for (const RoundRecord& round : job.store().rounds(last + 1, std::min(target - last, kRoundsAtOnce))) {
         const std::vector<Scalar> scalars = scalars_of(round);
-        if (!scalars.empty()) records += encode_event(round.closed, round.version, scalars);
+        const bool is_untrained = scalars_of == training_scalars && job.steering().source_of(round.version);
+        if (!scalars.empty() && !is_untrained) records += encode_event(round.closed, round.version, scalars);
         last = round.version;
       }
     };
@@ -97,6 +101,7 @@ class EventWriter : public std::enable_shared_from_this<EventWriter> {
         advance(written_->devices, settle_device_scores(job, written_->devices, now), device_scalars);
       }
     }
+    records += new_events(job, now);
     if (records.empty()) return;
     // A few bytes, with no wait for the disk.
     const Status status = append_events(path_, records);
@@ -105,6 +110,17 @@ class EventWriter : public std::enable_shared_from_this<EventWriter> {
   }
 
  private:
+  std::string new_events(ServedJob& job, Time now) {
+    if (std::chrono::abs(now - listed_at_) < 1s) return "";
+    listed_at_ = now;
+    std::string records;
+    for (const JobEvent& event : job.events().list(written_->events + 1)) {
+      records += encode_text(event.time, event.version, text(kEventTag, event.number), event.summary);
+      written_->events = event.number;
+    }
+    return records;
+  }
+
   void recover(JobLoop& loop) {
     recovering_ = true;
     loop.in_background(WorkQueue::kAdmin, [self = shared_from_this(), &loop] {
@@ -114,6 +130,8 @@ class EventWriter : public std::enable_shared_from_this<EventWriter> {
             if (tag == kTrainingTag) found.training = step;
             if (tag == kEvaluationTag) found.evaluation = step;
             if (tag == kDevicesTag) found.devices = step;
+            if (tag.starts_with(kEventTag))
+              found.events = http::parse_integer(tag.substr(kEventTag.size())).value_or(0);
           });
       const auto resume = [self, found, status](ServedJob&, Time now) {
         self->written_ = found;
@@ -138,6 +156,7 @@ class EventWriter : public std::enable_shared_from_this<EventWriter> {
   bool has_warned_ = false;
   Time failed_at_{};
   Time settled_at_{};
+  Time listed_at_{};
   TaskCounts evaluations_;  // as they were then
 };
 

@@ -7,9 +7,9 @@
 namespace redpoll {
 namespace {
 
-bool is_same_but_for_name(const JobDefinition& earlier, JobDefinition given) {
-  given.job.name = earlier.job.name;
-  return definition_differences(earlier, given).empty();
+bool is_same_but_for_name(const Registration& earlier, JobDefinition given) {
+  given.job.name = earlier.job().name;
+  return earlier.differences_from(given).empty();
 }
 
 // Whether `all` has grown.
@@ -39,16 +39,15 @@ Status count_earlier_jobs(const Transaction& /*transaction*/, JobPackage& packag
     const std::string& name = other->record().name;
     // A damaged job may have been private.
     if (!other->job().privacy.is_on && !other->damage().to_job()) continue;
-    if (name != job.name && !is_same_but_for_name(other->registration().definition(), package.definition))
-      continue;
+    if (name != job.name && !is_same_but_for_name(other->registration(), package.definition)) continue;
     if (!other->privacy())
       return invalid("what the earlier job ", quote(name),
                      " has spent cannot be read, as it is damaged; restore it from a backup, or give this "
                      "job a new name and another seed");
     const JobState state = other->state();
     // One that goes on will spend the rest.
-    for (const Mechanism& one :
-         other->privacy()->mechanisms_after(is_over(state.phase) ? state.version : other->planned_rounds())) {
+    for (const Mechanism& one : other->privacy()->mechanisms_after(
+             is_over(state.phase) ? other->closed_rounds() : other->planned_rounds())) {
       if (include_mechanism(spent, one)) latest = name;
     }
   }

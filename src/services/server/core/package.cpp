@@ -48,14 +48,18 @@ Status check_name(const Job& job) {
   return {};
 }
 
+Status check_evaluation_is_used(const Job& job) {
+  if (job.has("evaluation.every") && job.evaluation.data.empty() && job.evaluation.devices == 0)
+    return invalid(job.location_of("evaluation.every"), " has no effect without evaluation.data");
+  return {};
+}
+
 Status check_definition(const JobDefinition& definition) {
   const Job& job = definition.job;
   RP_TRY(check_name(job));
   RP_TRY(check_device_config(job));
   RP_TRY(check_protection_for_serving(job));
-  if (job.has("evaluation.every") && job.evaluation.data.empty() && job.evaluation.devices == 0) {
-    return invalid(job.location_of("evaluation.every"), " has no effect without evaluation.data");
-  }
+  RP_TRY(check_evaluation_is_used(job));
   if (!job.serving.jwt_key.empty() || !definition.jwt_keys.empty())
     RP_TRY(read_pem_keys(definition.jwt_keys).within(job.location_of("devices.jwt_key")));
   if ((!job.serving.jwks.empty() && !is_key_url(job.serving.jwks)) || !definition.jwks.empty())
@@ -63,13 +67,18 @@ Status check_definition(const JobDefinition& definition) {
   return {};
 }
 
-Status check_by_trial(const JobPackage& package, const CustomMetrics& metrics = {}) {
+Status check_steps(const JobPackage& package) {
   const Job& job = package.definition.job;
   const Model& model = *package.model;
   const std::vector<Shape> batch = example_batch(model, package.local.batching.batch_size);
   RP_TRY(describe_step(model, corrected_optimizer(package.local), batch).within(job.model));
   if (job.evaluation.devices > 0)
     RP_TRY(lower::check_can_evaluate(model).within(job.location_of("evaluation.devices")));
+  return {};
+}
+
+Status check_scoring(const JobPackage& package, const CustomMetrics& metrics) {
+  const Job& job = package.definition.job;
   RP_TRY(check_custom_metrics(job, metrics, package.evaluation != nullptr));
   RoundRecord trial;
   if (package.evaluation) {
@@ -81,8 +90,31 @@ Status check_by_trial(const JobPackage& package, const CustomMetrics& metrics = 
     trial.custom = RP_TRY(
         score_by_custom_metrics(job, metrics, trainer, {&package.evaluation, 1}, parts_in_turn(trainer, {})));
   }
-  RP_TRY(check_metrics_exist(job, trial.metrics()));
+  return check_metrics_exist(job, trial.metrics());
+}
+
+Status check_by_trial(const JobPackage& package, const CustomMetrics& metrics = {}) {
+  RP_TRY(check_steps(package));
+  RP_TRY(check_scoring(package, metrics));
   return check_flare_job(package);
+}
+
+// The sum was sized for the rounds that the job began with.
+Status check_sum_has_room(const JobPackage& submitted, int64_t updates) {
+  Job larger = submitted.definition.job;
+  const int64_t planned = std::exchange(larger.federation.updates_per_round, updates);
+  if (updates <= planned) return {};
+  if (const std::optional<PrivacyPlan>& plan = submitted.aggregation.privacy) {
+    larger.privacy.epsilon.reset();
+    larger.privacy.noise_multiplier = plan->noise_multiplier;
+    larger.privacy.max_participations = plan->limits.max_rounds;
+    larger.privacy.min_separation = plan->limits.separation;
+  }
+  const Aggregation needed = RP_TRY(plan_aggregation(larger, *submitted.model, submitted.layout, 0));
+  if (needed.terms.masking.ring_bits <= submitted.aggregation.terms.masking.ring_bits) return {};
+  return invalid("federation.updates_per_round is ", updates,
+                 ", but this job's masked and compressed updates have room for sums of about ", planned,
+                 "; for larger rounds, submit a new job");
 }
 
 Result<JobDefinition> read_secrets(const Job& job) {
@@ -222,6 +254,22 @@ Result<JobPackage> package_job(const Job& job, const Strategy* strategy, std::op
   // What is stored must open again after a restart.
   RP_TRY(decode_definition(encode_definition(definition)).within("the job cannot be stored"));
   return package;
+}
+
+Status check_changed_job(const JobPackage& submitted, const Job& before, const Job& wanted,
+                         const CustomMetrics& metrics) {
+  JobPackage package = submitted;
+  package.definition.job = wanted;
+  RP_TRY(check_evaluation_is_used(wanted));
+  RP_TRY(check_device_config(wanted));
+  package.local = RP_TRY(local_training(wanted, *package.model));
+  RP_TRY(check_steps(package));
+  RP_TRY(check_sum_has_room(submitted, wanted.federation.updates_per_round));
+  // A server that lacks the job's own metrics can still change its other keys.
+  const auto aims_of = [](const Job& job) {
+    return std::tie(job.evaluation.target, job.evaluation.target_metric, job.evaluation.best_metric);
+  };
+  return aims_of(before) == aims_of(wanted) ? Status() : check_scoring(package, metrics);
 }
 
 Result<JobPackage> accept_package(ByteView bytes, const SharedBytes& base) {

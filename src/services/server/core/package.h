@@ -55,6 +55,11 @@ Result<JobDefinition> definition_in_package(ByteView bytes);
 /// opens no file.
 Result<JobPackage> accept_package(ByteView bytes, const SharedBytes& base = {});
 
+/// Repeats the checks of `package_job` that a change from `before` to `wanted` could fail, for the job that
+/// was submitted as this package. It is as slow as compiling a step.
+Status check_changed_job(const JobPackage& submitted, const Job& before, const Job& wanted,
+                         const CustomMetrics& metrics);
+
 /// The columns of evaluation data, as a package names and holds them. The data set must be in memory.
 NamedTensors columns_of(const Dataset& dataset);
 

@@ -20,12 +20,16 @@ std::vector<int64_t> pending_scores(ServedJob& job) {
   const int64_t rounds = job.last_version();
   int64_t done = job.store().last_scored_version().value_or(-1);
   const int64_t latest = job.state().version;
-  const int64_t latest_due = latest == rounds ? latest : latest - latest % evaluation.every;
+  // So that the status shows the score of what the job went back to.
+  const int64_t restored = job.steering().rolled_back_at();
+  const int64_t latest_due =
+      latest == rounds ? latest : std::max(restored, latest - latest % evaluation.every);
   if (latest_due <= done) return {};
   if (const std::optional<EvaluationFailure> failure = evaluation_failure(job)) done = failure->version;
   std::vector<int64_t> versions = job.store().kept_versions();
-  std::erase_if(versions,
-                [&](int64_t version) { return version <= done || !evaluation.is_due(version, rounds); });
+  std::erase_if(versions, [&](int64_t version) {
+    return version <= done || !(evaluation.is_due(version, rounds) || version == restored);
+  });
   return versions;
 }
 

@@ -31,6 +31,7 @@ ServedJob::ServedJob(Database& database, Bases& bases, JobRow row)
       registration_(database, store_, row) {
   store_.reload();
   registration_.adopt(std::move(row));
+  replan();
   outages_.on_commit();
   outages_.after_restart();
 }
@@ -42,7 +43,7 @@ void ServedJob::reload() {
   changes_.clear_cache();
   store_.reload();
   registration_.reload();
-  replan_privacy();
+  replan();
 }
 
 void ServedJob::catch_up(const std::optional<std::string>& summary) {
@@ -50,7 +51,7 @@ void ServedJob::catch_up(const std::optional<std::string>& summary) {
   store_.catch_up(summary);
   if (store_.amendments() == before) return;
   registration_.reload();
-  replan_privacy();
+  replan();
 }
 
 // Keeps the job's assets in memory, and blames the job if memory runs out.
@@ -93,26 +94,19 @@ Result<JobPackage> ServedJob::read_with_base(ByteView encoded) {
 void ServedJob::use(std::shared_ptr<const JobAssets> loaded) {
   assets_ = std::move(loaded);
   if (!assets_) {
-    coordinator_ = {job().federation, job().evaluation, {}};
+    make_coordinator();
     return store_.use_layout(nullptr);
   }
   const JobPackage& package = assets_->package;
   spend_.set_plan(package.aggregation.privacy);
-  coordinator_ = {job().federation, job().evaluation, package.layout, package.aggregation};
   store_.use_layout(&package.layout, &package.aggregation);
-  replan_privacy();
+  spend_.replan();
+  make_coordinator();
 }
 
 Status ServedJob::read_privacy() {
   if (job().privacy.is_on && !privacy() && !package_damage_) RP_TRY(assets());
   return {};
-}
-
-void ServedJob::replan_privacy() {
-  if (!spend_.replan() || !assets_) return;
-  Aggregation aggregation = assets_->package.aggregation;
-  aggregation.privacy = privacy();
-  coordinator_ = {job().federation, job().evaluation, assets_->package.layout, std::move(aggregation)};
 }
 
 Result<WeightsFile> ServedJob::weights_file(int64_t version) {
@@ -184,6 +178,7 @@ Result<Reply> ServedJob::apply(const Transaction& transaction, const Event& even
   if (must_give_way(decision, now))
     decision = {.changes = {.state = state()}, .reply = {Verdict::kRoundFull}};
   RP_TRY(store_.apply(transaction, decision.changes));
+  RP_TRY(adopt_pending(transaction, decision.changes, now));
   outages_.mark_with_changes(transaction, now);
   if (decision.changes.closing) versions_.drop_old(coordinator_);
   return conclude(event, std::move(decision), now);
@@ -239,12 +234,12 @@ Status ServedJob::finish_at_target(const Transaction& transaction, int64_t versi
 
 Status ServedJob::count_lost_rounds(const Transaction& transaction, Time now) {
   if (!spend_.store_lost_branches(transaction)) return {};
-  replan_privacy();
+  replan();
   log_event(LogLevel::kWarning, "lost_rounds_counted",
             {{"job", record().name},
-             {"epsilon", privacy()->epsilon_after(state().version)},
+             {"epsilon", privacy()->epsilon_after(closed_rounds())},
              {"rounds_allowed", planned_rounds()}});
-  if (planned_rounds() <= state().version) RP_TRY(handle(transaction, Control::kFinish, now));
+  if (planned_rounds() <= closed_rounds()) RP_TRY(handle(transaction, Control::kFinish, now));
   return {};
 }
 

@@ -51,6 +51,7 @@ class ServedJob {
   // What it is and where it stands.
   const JobRecord& record() const { return registration_.record(); }
   const Job& job() const { return registration_.job(); }
+  const Steering& steering() const { return registration_.steering(); }
   JobState state() const { return store_.state(); }
   const std::optional<PrivacyPlan>& privacy() const { return spend_.plan(); }
   const Damage& damage() const { return store_.damage(); }
@@ -58,10 +59,15 @@ class ServedJob {
   bool is_stopped_by_damage() const { return store_.is_stopped_by_damage(); }
   int64_t free_slots() const { return coordinator_.free_slots(state()); }
   /// The job's `federation.rounds`, or as many as its privacy budget allows.
-  int64_t planned_rounds() const { return privacy() ? privacy()->rounds : job().federation.rounds; }
+  int64_t planned_rounds() const {
+    return privacy() ? privacy()->rounds : registration_.latest().federation.rounds;
+  }
+  /// Its version, less those that rollbacks have made.
+  int64_t closed_rounds() const { return steering().rounds_at(state().version); }
   /// The version that the job will end with, or has finished with.
   int64_t last_version() const {
-    return state().phase == Phase::kFinished ? state().version : planned_rounds();
+    return state().phase == Phase::kFinished ? state().version
+                                             : planned_rounds() + std::ssize(steering().rollbacks);
   }
 
   // What devices download.
@@ -72,6 +78,8 @@ class ServedJob {
   Result<WeightsFile> offered_file(int64_t version);
   /// From the version that a device holds to this one, if the job has such a file.
   std::optional<ChangesFile> changes_file(const JobAssets& assets, int64_t version, int64_t held);
+  /// How the device trains in this open task. Without a task: from now on, and before any schedule.
+  LocalTraining local_training(const JobAssets& assets, const TaskRow* task) const;
   /// The terms of an upload in the open round.
   UploadTerms upload_terms(const JobAssets& assets) const;
 
@@ -97,6 +105,13 @@ class ServedJob {
   /// At the server's start: counts the rounds that a restored state has lost, and finishes the job if they
   /// leave it none.
   Status count_lost_rounds(const Transaction& transaction, Time now);
+
+  // An operator's orders, which steering_rules.h must have let pass.
+  /// What enters a round's arithmetic waits for the open round's end, if that round has begun. After an error
+  /// the transaction must not be stored.
+  Status change(const Transaction& transaction, const Job& wanted, bool reopens, Time now);
+  /// Makes a kept version's weights the next version.
+  Status roll_back(const Transaction& transaction, int64_t version, Time now);
 
   /// Whether the round is sealed, and the unmasker is to be asked for its masks.
   bool needs_masks() const;
@@ -139,7 +154,13 @@ class ServedJob {
   Result<std::shared_ptr<const JobAssets>> read_assets();
   Result<JobPackage> read_with_base(ByteView encoded);
   void use(std::shared_ptr<const JobAssets> loaded);
-  void replan_privacy();
+  /// Brings the privacy plan and the coordinator up to the job's keys, rollbacks and lost branches.
+  void replan();
+  void make_coordinator();
+  Status adopt(const Transaction& transaction, const Job& wanted, Steering next, bool reopens, Time now);
+  Status adopt_pending(const Transaction& transaction, const Changes& made, Time now);
+  Status adapt_server_state(const Transaction& transaction, const Job& before, const Job& after);
+  void withdraw_open_round(const Transaction& transaction);
 
   Database& database_;
   Bases& bases_;
@@ -149,9 +170,9 @@ class ServedJob {
   DeviceActivity activity_{store_, registration_};
   Enrolments enrolments_{store_, registration_};
   ProviderKeys keys_{store_, registration_, activity_};
-  Outages outages_{database_, store_, job()};
-  PrivacySpend spend_{store_, record()};
-  KeptVersions versions_{database_, store_, registration_.definition()};
+  Outages outages_{database_, store_, registration_};
+  PrivacySpend spend_{store_, registration_};
+  KeptVersions versions_{database_, store_, registration_.definition(), steering()};
   RowChanges changes_{store_, versions_};
   Coordinator coordinator_{
       job().federation, job().evaluation, {}};  // without a layout until there are assets
@@ -162,6 +183,7 @@ class ServedJob {
   flare::State flare_state_;
   Update scratch_update_;
   std::optional<Time> last_round_full_;  // when a device was last told that
+  int64_t planned_revision_ = -1;        // the registration's, at the latest `replan`
   int idle_passes_ = 0;                  // calls of `maintain` since the job was last used
 };
 

@@ -18,20 +18,7 @@ std::optional<std::string> checked_summary(const SqlRow& row) {
   return has_checksum(row.text(0), row, 1) ? std::optional<std::string>(row.text(0)) : std::nullopt;
 }
 
-}  // namespace
-
-std::string encode_definition(const JobDefinition& definition) {
-  Tree::Table fields{{"format", definition.job.format}, {"job", tree_of(definition.job)}};
-  for (const auto& [key, field] : kDefinitionTexts) fields.emplace_back(key, definition.*field);
-  if (!definition.base_sha256.empty()) fields.emplace_back("base_sha256", definition.base_sha256);
-  if (!definition.jwks.empty())
-    fields.insert(fields.end(), {{"jwks", definition.jwks}, {"jwks_path", definition.jwks_path}});
-  return to_json(std::move(fields));
-}
-
-Result<JobDefinition> decode_definition(std::string_view json) {
-  constexpr size_t kMaxDefinition = 1 << 20;
-  const Tree tree = RP_TRY(parse_json(json, kMaxDefinition));
+Result<JobDefinition> definition_in(const Tree& tree) {
   const auto* format = tree.find_as<int64_t>("format");
   const Tree* job = tree.find("job");
   if (format == nullptr || job == nullptr) return invalid("damaged: this is not a job's definition");
@@ -47,6 +34,32 @@ Result<JobDefinition> decode_definition(std::string_view json) {
   return definition;
 }
 
+Result<JobRow> row_of(const JobRecord& record, std::string_view json) {
+  const Tree tree = RP_TRY(parse_json(json, json.size()));
+  JobRow row{record, RP_TRY(definition_in(tree))};
+  if (const Tree* steering = tree.find("steering"))
+    row.steering = RP_TRY(steering_in(*steering, row.definition->job.format));
+  return row;
+}
+
+}  // namespace
+
+std::string encode_definition(const JobDefinition& definition, const Steering& steering) {
+  Tree::Table fields{{"format", definition.job.format}, {"job", tree_of(definition.job)}};
+  for (const auto& [key, field] : kDefinitionTexts) fields.emplace_back(key, definition.*field);
+  if (!definition.base_sha256.empty()) fields.emplace_back("base_sha256", definition.base_sha256);
+  if (!definition.jwks.empty())
+    fields.insert(fields.end(), {{"jwks", definition.jwks}, {"jwks_path", definition.jwks_path}});
+  if (Tree steered = tree_of(steering); steered.as<Tree::Table>() != nullptr)
+    fields.emplace_back("steering", std::move(steered));
+  return to_json(std::move(fields));
+}
+
+Result<JobDefinition> decode_definition(std::string_view json) {
+  constexpr size_t kMaxDefinition = 1 << 20;
+  return definition_in(RP_TRY(parse_json(json, kMaxDefinition)));
+}
+
 std::vector<JobRow> read_job_rows(Database& database, int64_t first, int64_t last) {
   std::vector<JobRow> rows;
   database.read("SELECT * FROM jobs WHERE job BETWEEN ? AND ? ORDER BY job", {first, last},
@@ -56,15 +69,17 @@ std::vector<JobRow> read_job_rows(Database& database, int64_t first, int64_t las
                                          .name = std::string(row.text(2)),
                                          .created = Time(row.integer(3)),
                                          .token_hash = std::string(row.text(4))};
-                  rows.push_back({record, has_checksum(row.text(5), row, 6)
-                                              ? decode_definition(row.text(5)).within("its definition")
-                                              : invalid("its definition fails its checksum")});
+                  Result<JobRow> read = has_checksum(row.text(5), row, 6)
+                                            ? row_of(record, row.text(5)).within("its definition")
+                                            : invalid("its definition fails its checksum");
+                  rows.push_back(read.ok() ? std::move(*read) : JobRow{record, read.error()});
                 });
   return rows;
 }
 
-void write_job_row(const Transaction& transaction, const JobRecord& record, const JobDefinition& definition) {
-  const std::string json = encode_definition(definition);
+void write_job_row(const Transaction& transaction, const JobRecord& record, const JobDefinition& definition,
+                   const Steering& steering) {
+  const std::string json = encode_definition(definition, steering);
   transaction.write(
       "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)"
       " ON CONFLICT (job) DO UPDATE SET definition = excluded.definition, crc32 = excluded.crc32",

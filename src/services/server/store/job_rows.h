@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "services/server/store/records.h"
+#include "services/server/store/steering.h"
 #include "services/sql/database.h"
 
 namespace redpoll {
@@ -21,18 +22,20 @@ struct JobDefinition {
   std::string jwks_path;          // of that file, only if the server itself has read the job's file
 };
 
-std::string encode_definition(const JobDefinition& definition);
+std::string encode_definition(const JobDefinition& definition, const Steering& steering = {});
 Result<JobDefinition> decode_definition(std::string_view json);
 
 struct JobRow {
   JobRecord record;
   Result<JobDefinition> definition;  // or why it is damaged
+  Steering steering;
 };
 
 /// The jobs with a key from `first` to `last`, in order.
 std::vector<JobRow> read_job_rows(Database& database, int64_t first, int64_t last);
 
-void write_job_row(const Transaction& transaction, const JobRecord& record, const JobDefinition& definition);
+void write_job_row(const Transaction& transaction, const JobRecord& record, const JobDefinition& definition,
+                   const Steering& steering = {});
 
 void write_token_hash(const Transaction& transaction, const JobRecord& record);
 

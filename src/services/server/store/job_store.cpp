@@ -178,16 +178,14 @@ Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
     const std::shared_ptr<const NamedTensors> before = std::exchange(weights_, changes.closing->weights);
     weights_version_ = state().version;
     put_version(transaction, *weights_, changes.closing->round, changes.closing->time);
-    if (aggregation_ != nullptr && aggregation_->offers_changes)
+    // A finished job that is rolled back holds no weights, and its devices get the new ones whole.
+    if (before && aggregation_ != nullptr && aggregation_->offers_changes)
       put_row_versions(transaction, *before, *changes.closing);
-    const ByteView bytes = *changes.closing->server_state;
-    // A strategy's state may shrink, and leave parts of the last one behind.
-    if (summary_.moments_crc32 && blob_size(database_, {job_, BlobKind::kMoments}) > std::ssize(bytes))
-      delete_blobs(transaction, job_, BlobKind::kMoments);
-    write_blob(transaction, {job_, BlobKind::kMoments}, bytes);
-    summary_.moments_crc32 = crc32_of(bytes);
+    put_server_state(transaction, *changes.closing->server_state);
   }
-  if (ends_job && !damage_.is_in_pages()) delete_blobs(transaction, job_, BlobKind::kMoments);
+  // A finished job keeps them, as it may be given more rounds.
+  if (ends_job && state().phase != Phase::kFinished && !damage_.is_in_pages())
+    delete_blobs(transaction, job_, BlobKind::kMoments);
   if (database_.failure()) return *database_.failure();
   return {};
 }

@@ -84,6 +84,13 @@ class JobStore final : public Store {
   void clamp_deadlines(const Transaction& transaction, Time earliest, Time latest);
   void postpone_deadlines(const Transaction& transaction, Duration by);
 
+  void put_server_state(const Transaction& transaction, ByteView bytes);
+  /// Earlier releases deleted that when a job finished. `is_expected` is whether its optimiser keeps any.
+  bool has_lost_server_state(bool is_expected) const;
+  /// For the open round, whose updates were dropped: its devices may take part in it again. Under privacy,
+  /// with its `separation`, that no longer counts as one of their rounds.
+  void withdraw_from_round(const Transaction& transaction, int64_t round, std::optional<int64_t> separation);
+
   /// Makes the open round final before a strategy sees it: its updates, and the seed of any noise.
   void seal_round(const Transaction& transaction, Time now, std::string noise_seed);
   Time sealed_at() const { return Time(summary_.sealed_at.value_or(0)); }
@@ -144,6 +151,8 @@ class JobStore final : public Store {
   Tree metrics_at(std::optional<int64_t> version) const;
   /// Call it when a version has got a score. It may become the best one, if its weights are still kept.
   void consider_as_best(const Transaction& transaction, const Job& job, int64_t version);
+  /// Among the kept versions, when the metric has changed.
+  void choose_best_again(const Transaction& transaction, const Job& job);
   std::optional<int64_t> best_version() const { return summary_.best; }
 
   /// Whether this replica is the one to score versions. Asking renews its lease; only a change of the lease

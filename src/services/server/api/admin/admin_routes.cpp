@@ -94,7 +94,11 @@ Answer page_of_rounds(const Call& call, ServedJob& job) {
   const int64_t limit = asked ? RP_TRY(parse_count(*asked, "limit", 1, kMaxPage)) : kDefaultPage;
   const std::vector<RoundRecord> records = job.store().rounds(first, limit);
   Tree::List rounds;
-  for (const RoundRecord& record : records) rounds.emplace_back(view_of(record));
+  for (const RoundRecord& record : records) {
+    Tree& view = rounds.emplace_back(view_of(record));
+    if (const std::optional<int64_t> source = job.steering().source_of(record.version))
+      view["rollback_to"] = *source;
+  }
   const bool has_more = !records.empty() && records.back().version < job.state().version;
   return Answer::at_once(reply_with(Tree::Table{
       {"rounds", std::move(rounds)}, {"next", has_more ? Tree(records.back().version + 1) : Tree()}}));
@@ -180,6 +184,9 @@ std::vector<Route> admin_routes() {
       job_route("GET", "/v1/admin/jobs/{}/events", list_events),
       job_route("GET", "/v1/admin/jobs/{}/versions", versions),
       job_route("GET", "/v1/admin/jobs/{}/versions/{}", download_model),
+      job_route("GET", "/v1/admin/jobs/{}/settings", list_settings),
+      job_route("POST", "/v1/admin/jobs/{}/settings", change_settings),
+      job_route("POST", "/v1/admin/jobs/{}/rollback", roll_back),
       job_route("POST", "/v1/admin/jobs/{}/pause", control(Control::kPause, "pause", "Paused.")),
       job_route("POST", "/v1/admin/jobs/{}/resume", control(Control::kResume, "resume", "Resumed.")),
       job_route("POST", "/v1/admin/jobs/{}/cancel", control(Control::kCancel, "cancel", "Cancelled.")),

@@ -18,6 +18,9 @@ Answer put_base(const Call& call);
 Answer download_model(const Call& call, ServedJob& job);
 Answer publish(const Call& call, ServedJob& job);
 Answer set_revoked(const Call& call, ServedJob& job, bool revoked);
+Answer list_settings(const Call& call, ServedJob& job);
+Answer change_settings(const Call& call, ServedJob& job);
+Answer roll_back(const Call& call, ServedJob& job);
 Answer metrics(const Call& call);
 
 inline http::Response reply_with(const Tree& content, int status = 200) {

@@ -133,7 +133,7 @@ class WaitAnalysis {
 
  private:
   std::string round_progress() const {
-    return text(state_.version + 1, " has ", state_.round.updates, " of ",
+    return text(job_.closed_rounds() + 1, " has ", state_.round.updates, " of ",
                 count_with_noun(federation_.updates_per_round, "update"));
   }
 
@@ -332,7 +332,7 @@ class WaitAnalysis {
     if (last && now_ - *last < kSilence && *last >= round_start_) return too_few();
     return {"no_devices", text("No device has checked in ",
                                last ? "for " + span_text(now_ - *last) : "since the server started",
-                               "; round ", state_.version + 1, " begins when they come back.")};
+                               "; round ", job_.closed_rounds() + 1, " begins when they come back.")};
   }
 
   Diagnosis too_few() const {
@@ -374,14 +374,14 @@ std::optional<Diagnosis> diagnose_step(ServedJob& job, const Jobs& jobs, Time no
   // Another replica may have it.
   if (job.has_strategy_step() && !job.strategy().hook && (state.is_sealed || !jobs.is_shared())) {
     return Diagnosis{"no_strategy",
-                     text("Round ", state.version + 1, " needs the strategy ", name,
+                     text("Round ", job.closed_rounds() + 1, " needs the strategy ", name,
                           " to close it, which this server lacks; nothing is lost, and the job "
                           "goes on once `redpoll.serve` is given it with that strategy.")};
   }
   if (!job.is_ready_for_strategy()) return std::nullopt;
   const Duration lasted = now - job.store().sealed_at();
   return Diagnosis{lasted < 2s ? "advancing" : "aggregating",
-                   text("Round ", state.version + 1, " has waited ", span_text(lasted),
+                   text("Round ", job.closed_rounds() + 1, " has waited ", span_text(lasted),
                         " for `aggregate` of the strategy ", name, "; no deadline passes meanwhile.")};
 }
 
@@ -389,13 +389,14 @@ std::optional<Diagnosis> diagnose_step(ServedJob& job, const Jobs& jobs, Time no
 
 Diagnosis diagnose(ServedJob& job, const Jobs& jobs, Time now) {
   const JobState state = job.state();
-  const std::string rounds = count_with_noun(state.version, "round");
+  const int64_t closed = job.closed_rounds();
+  const std::string rounds = count_with_noun(closed, "round");
   switch (state.phase) {
     case Phase::kFinished:
-      if (state.version == job.planned_rounds() && state.version < job.job().federation.rounds)
+      if (closed == job.planned_rounds() && closed < job.job().federation.rounds)
         return {"finished",
                 text("The job finished after ", rounds, ", as one more would pass its privacy budget.")};
-      return {"finished", state.version < job.job().federation.rounds
+      return {"finished", closed < job.job().federation.rounds
                               ? text("The job reached its target, and finished after ", rounds, ".")
                               : text("The job has finished its ", rounds, ".")};
     case Phase::kCancelled: return {"cancelled", text("The job was cancelled after ", rounds, ".")};
@@ -420,17 +421,18 @@ Diagnosis diagnose(ServedJob& job, const Jobs& jobs, Time now) {
   }
   if (job.outages().is_short_of_memory()) {
     return {"memory",
-            text("The server has run out of memory in round ", state.version + 1,
+            text("The server has run out of memory in round ", job.closed_rounds() + 1,
                  ", so devices are told to try later; nothing is lost, and the job goes on by itself "
                  "once the server has more.")};
   }
   if (std::optional<Diagnosis> found = diagnose_step(job, jobs, now)) return *found;
   if (const std::optional<Error>& trouble = job.outages().unmasker_trouble()) {
-    return {"unmasker", text("Round ", state.version + 1, " waits for the unmasker (", trouble->message,
+    return {"unmasker", text("Round ", job.closed_rounds() + 1, " waits for the unmasker (", trouble->message,
                              "); nothing is lost, and the job goes on by itself once that answers.")};
   }
   if (state.is_sealed)
-    return {"advancing", text("The job is advancing: round ", state.version + 1, " is being unmasked.")};
+    return {"advancing",
+            text("The job is advancing: round ", job.closed_rounds() + 1, " is being unmasked.")};
   if (state.phase == Phase::kPaused)
     return {"paused", "The job is paused, so devices get no new tasks; `redpoll job resume` lets it go on."};
   return WaitAnalysis(job, now).result();

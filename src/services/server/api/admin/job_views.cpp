@@ -32,7 +32,7 @@ Tree seconds_left(ServedJob& job) {
   if (state.phase == Phase::kFinished) return 0.0;
   const std::optional<Duration> each = is_over(state.phase) ? std::nullopt : typical_round(job);
   if (!each) return {};
-  return seconds_of(*each) * static_cast<double>(job.planned_rounds() - state.version);
+  return seconds_of(*each) * static_cast<double>(job.planned_rounds() - job.closed_rounds());
 }
 
 Tree view_of(const TaskCounts& counts) {
@@ -136,14 +136,15 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
   // A restored private job may have no round left in its budget.
   const int64_t planned = job.planned_rounds();
   const double progress =
-      planned == 0 ? 1 : static_cast<double>(state.version) / static_cast<double>(planned);
+      planned == 0 ? 1 : static_cast<double>(job.closed_rounds()) / static_cast<double>(planned);
   const Diagnosis diagnosis = diagnose(job, jobs, now);
   Tree::Table view{{"name", job.record().name},
                    {"id", job.record().id},
                    {"status", std::string(name_of(state.phase))},
                    {"reason", diagnosis.reason},
                    {"explanation", diagnosis.sentence},
-                   {"rounds", state.version},
+                   {"rounds", job.closed_rounds()},
+                   {"version", state.version},
                    {"total_rounds", planned},
                    {"progress", progress},
                    {"created_ms", job.record().created.count()},
@@ -155,7 +156,7 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
                    {"best_accuracy", accuracy_of(score_of(store, store.most_accurate_version()))},
                    {"loss", loss_of(score)},
                    {"train_loss", latest.train_loss()},
-                   {"privacy", job.privacy() ? Tree(spend_of(*job.privacy(), state.version)) : Tree()},
+                   {"privacy", job.privacy() ? Tree(spend_of(*job.privacy(), job.closed_rounds())) : Tree()},
                    {"scored_version", store.last_scored_version()},
                    {"best_version", store.best_version()},
                    {"published", view_of_published(store)},
@@ -219,6 +220,7 @@ Tree versions_of(ServedJob& job) {
     const RoundRecord round = store.round(version).value_or(RoundRecord());
     versions.emplace_back(Tree::Table{{"version", version},
                                       {"time_ms", round.closed.count()},
+                                      {"rollback_to", job.steering().source_of(version)},
                                       {"accuracy", accuracy_of(round.score)},
                                       {"loss", loss_of(round.score)},
                                       {"metrics", round.metrics()}});
@@ -226,6 +228,7 @@ Tree versions_of(ServedJob& job) {
   return Tree::Table{{"latest", job.state().version},
                      {"best", store.best_version()},
                      {"published", view_of_published(store)},
+                     {"best_metric", best_metric_of(job.job(), store.metrics_at(store.best_version()))},
                      {"versions", std::move(versions)}};
 }
 

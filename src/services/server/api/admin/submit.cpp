@@ -18,12 +18,13 @@ http::Response receipt(ServedJob& job, const Jobs& jobs, Time now, bool created,
 
 Answer submit_again(const Transaction& transaction, ServedJob& job, const JobDefinition& definition,
                     const Jobs& jobs, Time now) {
-  const std::vector<std::string> differences =
-      definition_differences(job.registration().definition(), definition);
+  const std::vector<std::string> differences = job.registration().differences_from(definition);
   if (!differences.empty()) {
-    return http::refusal(409, "job_differs",
-                         text("another job named ", quote(definition.job.name), " has not ended: ",
-                              join(differences, "; "), ". Give this one another name, or cancel that one"));
+    return http::refusal(
+        409, "job_differs",
+        text("another job named ", quote(definition.job.name), " has not ended: ", join(differences, "; "),
+             ". `redpoll job set` changes some of its keys; or give this one another name, or cancel that "
+             "one"));
   }
   RP_TRY(job.registration().renew_access(transaction, definition));
   return receipt(job, jobs, now, false, {});

@@ -1,6 +1,5 @@
 // The routes of NVIDIA FLARE's edge protocol; here, /job and /task. docs/protocol.md says how ours differ.
 #include "host/job/device_config.h"
-#include "host/job/schedule.h"
 #include "services/server/api/flare/call.h"
 #include "services/server/api/flare/encoder.h"
 #include "services/server/core/flare_model.h"
@@ -29,7 +28,7 @@ Result<Answer> get_job(const FlareCall& call) {
   ServedJob& job = call.job;
   if (is_over(job.state().phase)) return job_over(job);
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
-  Tree config = device_config(job.job(), assets->package.local, assets->package.model->data);
+  Tree config = device_config(job.job(), job.local_training(*assets, nullptr), assets->package.model->data);
   if (call.caller.is_ios()) inline_references(config);
   return reply("OK", {{"job_id", job.record().id},
                       {"job_name", job.record().name},
@@ -55,8 +54,9 @@ Answer wait(const FlareCall& call, std::string_view reason, std::string message,
   return Answer::at_once(reply("RETRY", std::move(fields)));
 }
 
-Tree meta_of(const FlareCall& call, const TaskRow& task) {
+Tree meta_of(const FlareCall& call, const TaskRow& task, const LocalTraining& local) {
   const Job& job = call.job.job();
+  const Steering& steering = call.job.steering();
   Tree::Table meta = {{"model_version", task.version + 1}};
   if (!sends_weights(job)) {
     meta.insert(meta.end(), {{"model_buffer_type", "executorch"},
@@ -64,9 +64,13 @@ Tree meta_of(const FlareCall& call, const TaskRow& task) {
                              {"model_buffer_encoding", "base64"}});
   }
   // Android would take any rate here for 0.1.
-  const double rate = learning_rate_in(job.local, task.version, job.federation.rounds);
-  if (rate != job.local.optimizer.rate() && !call.caller.is_android())
+  if (call.caller.is_android()) return meta;
+  // A device reads the config once, when it joins. So each task has whatever may differ from some config.
+  const double rate = local.optimizer.rate();
+  if (rate != job.local.optimizer.rate() || steering.has_changed("local.learning_rate"))
     meta.emplace_back("learning_rate", rate);
+  if (steering.has_changed("local.epochs")) meta.emplace_back("num_epochs", local.epochs);
+  if (steering.has_changed("local.batch_size")) meta.emplace_back("batch_size", local.batching.batch_size);
   return meta;
 }
 
@@ -80,6 +84,7 @@ http::Response with_model(const std::string& front, Payload& payload) {
 Result<Answer> offer(const FlareCall& call, const TaskRow& task, int64_t selection) {
   ServedJob& job = call.job;
   const std::shared_ptr<Payload> payload = RP_TRY(payload_of(job, task.version));
+  const LocalTraining local = job.local_training(*RP_TRY(job.assets()), &task);
   std::string front = to_json(
       Tree::Table{{"status", "OK"},
                   {"job_id", job.record().id},
@@ -89,7 +94,7 @@ Result<Answer> offer(const FlareCall& call, const TaskRow& task, int64_t selecti
                   {"counts_once", true},
                   {"cookie", tree_of({.model_version = task.version + 1, .device_selection_id = selection})},
                   {"task_data", Tree::Table{{"kind", sends_weights(job.job()) ? "WEIGHTS" : "APP_DEFINED"},
-                                            {"meta", meta_of(call, task)}}}});
+                                            {"meta", meta_of(call, task, local)}}}});
   front.replace(front.size() - 2, 2, R"(,"data":)");  // the model goes inside the last two braces
   const auto with_traffic_counted = [](ServedJob& served, http::Response response) {
     for (const SharedBytes& part : response.body) served.store().add_traffic(0, std::ssize(part.view));

@@ -63,6 +63,8 @@ std::vector<int64_t> KeptVersions::unwanted(const Coordinator& coordinator) cons
   spared.insert(spared.end(), publication->ever.begin(), publication->ever.end());
   spared.push_back(store_.best_version().value_or(state.version));
   spared.push_back(coordinator.scored_version(state).value_or(state.version));
+  if (steering_.rolled_back_at() > store_.last_scored_version() && !definition_.evaluation_sha256.empty())
+    spared.push_back(steering_.rolled_back_at());
   const int64_t every = definition_.job.evaluation.every;
   for (int64_t i = 0; i < kMaxUnscored && !definition_.evaluation_sha256.empty(); ++i) {
     const int64_t due = (state.version / every - i) * every;

@@ -11,8 +11,8 @@ namespace redpoll {
 
 class KeptVersions {
  public:
-  KeptVersions(Database& database, JobStore& store, const JobDefinition& definition)
-      : database_(database), store_(store), definition_(definition) {}
+  KeptVersions(Database& database, JobStore& store, const JobDefinition& definition, const Steering& steering)
+      : database_(database), store_(store), definition_(definition), steering_(steering) {}
 
   /// As safetensors, or with `packed_for` in that package's compressed form for downloads. Recent versions
   /// come from memory. Not found, if the version is not kept or is damaged.
@@ -27,6 +27,7 @@ class KeptVersions {
   Database& database_;
   JobStore& store_;
   const JobDefinition& definition_;
+  const Steering& steering_;
   std::map<std::pair<int64_t, bool>, WeightsFile> cache_;  // by version, and whether packed
   std::pair<int64_t, int64_t> dropped_at_ = {-1, -1};      // the latest and the last scored version then
 };

@@ -23,15 +23,22 @@ void Outages::interrupt() {
   has_ended_pause_ = false;
 }
 
+Duration Outages::longest_deadline() const {
+  Duration longest = job_.federation.deadline;
+  for (const Steering::EarlierTerms& terms : steering_.earlier)
+    longest = std::max(longest, terms.job.federation.deadline);
+  return longest;
+}
+
 void Outages::reset_deadlines(const Transaction& transaction, Time now) {
-  store_.clamp_deadlines(transaction, now + job_.federation.deadline, now + job_.federation.deadline);
+  store_.clamp_deadlines(transaction, now + job_.federation.deadline, now + longest_deadline());
 }
 
 void Outages::skip_since(const Transaction& transaction, Time then, Time now) {
   const JobState state = store_.state();
   if (state.tasks[TaskState::kOpen] + state.evaluations[TaskState::kOpen] == 0) return;
   store_.postpone_deadlines(transaction, std::max(Duration(0), now - then));
-  store_.clamp_deadlines(transaction, now, now + job_.federation.deadline);
+  store_.clamp_deadlines(transaction, now, now + longest_deadline());
 }
 
 bool Outages::end_pause(const Transaction& transaction, Time now) {
@@ -42,7 +49,7 @@ bool Outages::end_pause(const Transaction& transaction, Time now) {
     reset_deadlines(transaction, now);
   } else if (!others_were_up && depends_on_clock()) {
     store_.postpone_deadlines(transaction, now - *served_at);
-    store_.clamp_deadlines(transaction, now, now + job_.federation.deadline);
+    store_.clamp_deadlines(transaction, now, now + longest_deadline());
   }
   mark_served(now);
   has_ended_pause_ = true;

@@ -2,14 +2,14 @@
 // memory or its unmasker.
 #pragma once
 
-#include "services/server/store/job_store.h"
+#include "services/server/core/job_parts/registration.h"
 
 namespace redpoll {
 
 class Outages {
  public:
-  Outages(Database& database, JobStore& store, const Job& job)
-      : database_(database), store_(store), job_(job) {}
+  Outages(Database& database, JobStore& store, const Registration& registration)
+      : database_(database), store_(store), job_(registration.job()), steering_(registration.steering()) {}
 
   /// For a job that was just read from the store: the time since a server was last up is to be skipped.
   void after_restart() { pause_ = Pause::kServerWasDown; }
@@ -56,10 +56,13 @@ class Outages {
 
   bool depends_on_clock() const;
   Duration heartbeat_interval() const;
+  /// That any open task may have been given.
+  Duration longest_deadline() const;
 
   Database& database_;
   JobStore& store_;
   const Job& job_;
+  const Steering& steering_;
   Pause pause_ = Pause::kNone;
   bool has_ended_pause_ = false;  // in the open transaction
   std::optional<Error> unmasker_trouble_;

@@ -19,6 +19,9 @@ constexpr const char* kYes = "yes";
 constexpr std::string_view kCopyNote = "is_copy";
 constexpr std::string_view kBranchesNote = "branches";  // all of them, with its own at its start
 constexpr std::string_view kOwnBranchNote = "own_branch";
+constexpr std::string_view kUnwitnessedNote = "unwitnessed_end";
+
+constexpr int64_t kMaxRounds = 1'000'000;  // of any private job
 
 // As JSON: {"ID": [start, end]}.
 std::string encode_branches(const Branches& branches) {
@@ -32,7 +35,6 @@ Branches decode_branches(const std::optional<std::string>& json) {
   const Result<Tree> tree = json ? parse_json(*json, json->size()) : Tree();
   const auto* table = tree.ok() ? tree->as<Tree::Table>() : nullptr;
   if (table == nullptr) return {};
-  constexpr int64_t kMaxRounds = 1'000'000;  // of any private job
   Branches branches;
   for (const auto& [id, pair] : *table) {
     const auto* list = pair.as<Tree::List>();
@@ -50,9 +52,9 @@ std::string branches_entry(std::string_view job_id) { return "job-" + as_file_na
 std::string move_entry(std::string_view job_id) { return "moved-" + as_file_name(job_id); }
 
 // What the state and the ledger know together.
-Branches known_branches(const PrivacyPlan& plan, int64_t version, Branches ledger) {
+Branches known_branches(const PrivacyPlan& plan, int64_t rounds, Branches ledger) {
   Branches stored = plan.lost;
-  stored[plan.branch] = {plan.branch_start, version};
+  stored[plan.branch] = {plan.branch_start, rounds};
   for (const auto& [id, branch] : stored) {
     Branch& known = ledger.try_emplace(id, branch).first->second;
     known.end = std::max(known.end, branch.end);
@@ -60,14 +62,25 @@ Branches known_branches(const PrivacyPlan& plan, int64_t version, Branches ledge
   return ledger;
 }
 
+// The round at which a branch that went on unseen has spent the most. It may have been given more rounds, but
+// once a device could have begun a block with each of its participations, those cost nothing further.
+int64_t costliest_end(PrivacyPlan plan) {
+  const int64_t planned = plan.rounds;
+  const int64_t stride = plan.limits.separation + (int64_t{1} << plan.tree_height);
+  plan.rounds =
+      std::max(planned, std::min(kMaxRounds, plan.branch_start + (plan.limits.max_rounds + 1) * stride));
+  plan.keep_to_budget();
+  return plan.epsilon_after(plan.rounds) > plan.epsilon_after(planned) ? plan.rounds : planned;
+}
+
 }  // namespace
 
 // The accountant is too slow to ask for each task.
 const PrivacySpend::CachedStamp& PrivacySpend::cached_stamp() {
   constexpr size_t kMaxInATask = kMaxTreeText / 4;
-  const int64_t version = store_.state().version;
-  if (plan_ && (cached_.version != version || cached_.branch != plan_->branch)) {
-    cached_ = {.version = version, .branch = plan_->branch, .stamp = stamp_after(plan_, version)};
+  const int64_t rounds = closed_rounds();
+  if (plan_ && (cached_.rounds != rounds || cached_.branch != plan_->branch)) {
+    cached_ = {.rounds = rounds, .branch = plan_->branch, .stamp = stamp_after(plan_, rounds)};
     cached_.fits_a_task = to_json(cached_.stamp).size() <= kMaxInATask;
   }
   return cached_;
@@ -77,24 +90,29 @@ bool PrivacySpend::replan() {
   if (!plan_) return false;
   plan_->job_id = record_.id;
   Branches lost = decode_branches(store_.note(kBranchesNote));
-  if (lost.empty()) return false;
-  const std::string own = store_.note(kOwnBranchNote).value_or("");
-  if (own == plan_->branch) return false;
-  plan_->branch = own;
-  plan_->branch_start = lost[own].start;
-  lost.erase(own);
-  plan_->lost = std::move(lost);
+  const std::string own = lost.empty() ? plan_->branch : store_.note(kOwnBranchNote).value_or("");
+  const int64_t asked = registration_.latest().federation.rounds;
+  if (std::exchange(asked_rounds_, asked) == asked && own == plan_->branch) return false;
+  if (own != plan_->branch) {
+    plan_->branch = own;
+    plan_->branch_start = lost[own].start;
+    lost.erase(own);
+    plan_->lost = std::move(lost);
+  }
+  plan_->rounds = asked;
   plan_->keep_to_budget();
-  plan_->rounds = std::max(plan_->rounds, store_.state().version);
+  plan_->rounds = std::max(plan_->rounds, closed_rounds());
   return true;
 }
 
+bool PrivacySpend::may_have_gone_on_elsewhere() const { return store_.note(kUnwitnessedNote) == kYes; }
+
 void PrivacySpend::record_releases() {
   if (!plan_) return;
-  const int64_t version = store_.state().version;
-  if (std::exchange(recorded_version_, version) == version) return;
+  const int64_t rounds = closed_rounds();
+  if (std::exchange(recorded_rounds_, rounds) == rounds) return;
   const Branches ledger = decode_branches(read_ledger(branches_entry(record_.id)));
-  const Branches known = known_branches(*plan_, version, ledger);
+  const Branches known = known_branches(*plan_, rounds, ledger);
   const Status status =
       known == ledger ? Status() : write_ledger(branches_entry(record_.id), encode_branches(known));
   if (!std::exchange(has_ledger_failed_, !status.ok()) && !status.ok())
@@ -104,25 +122,30 @@ void PrivacySpend::record_releases() {
 
 bool PrivacySpend::store_lost_branches(const Transaction& transaction) {
   if (!plan_) return false;
-  const JobState state = store_.state();
+  const int64_t rounds = closed_rounds();
   const std::string& own = plan_->branch;
   const Branches ledger = decode_branches(read_ledger(branches_entry(record_.id)));
-  const Branches stored = known_branches(*plan_, state.version, {});
-  Branches known = known_branches(*plan_, state.version, ledger);
+  const Branches stored = known_branches(*plan_, rounds, {});
+  Branches known = known_branches(*plan_, rounds, ledger);
   const bool is_copy = !store_.note(kCopyNote).value_or("").empty();
   if (is_copy) store_.put_note(transaction, kCopyNote, "");
   const bool is_put_back = is_copy || known != stored;
   const bool has_left = read_ledger(move_entry(record_.id)) == kYes;
   // Only a ledger that saw the job get this far, and not leave, can say where it stopped.
-  const bool is_witnessed = !has_left && ledger.contains(own) && ledger.at(own).end >= state.version;
-  if (is_put_back && !is_witnessed && !is_over(state.phase))
-    known[own].end = std::max(known[own].end, plan_->rounds);
+  const bool is_witnessed = !has_left && ledger.contains(own) && ledger.at(own).end >= rounds;
+  if (is_put_back && !is_witnessed) {
+    if (is_over(store_.state().phase)) {
+      store_.put_note(transaction, kUnwitnessedNote, kYes);
+    } else {
+      known[own].end = std::max(known[own].end, costliest_end(*plan_));
+    }
+  }
   // It is the moved state itself. If this fails, a later backup only counts too much.
   if (has_left && !is_put_back) (void)write_ledger(move_entry(record_.id), "");
   if (known == stored) return false;
 
   const std::string fresh = random_hex(8);
-  known[fresh] = {state.version, state.version};
+  known[fresh] = {rounds, rounds};
   store_.put_note(transaction, kBranchesNote, encode_branches(known));
   store_.put_note(transaction, kOwnBranchNote, fresh);
   return true;

@@ -1,6 +1,9 @@
 #include "services/server/core/job_parts/registration.h"
 
+#include <algorithm>
+
 #include "host/job/access_keys.h"
+#include "host/job/job_changes.h"
 #include "services/server/core/package.h"
 
 namespace redpoll {
@@ -19,8 +22,40 @@ void Registration::adopt(JobRow row) {
   record_.token_hash = std::move(row.record.token_hash);
   if (!row.definition.ok()) return store_.damage().note(row.definition.error().message);
   // Callers may hold references into a definition that has not changed.
-  if (encode_definition(*row.definition) != encode_definition(definition_))
+  if (encode_definition(*row.definition, row.steering) != encode_definition(definition_, steering_)) {
     definition_ = std::move(*row.definition);
+    steering_ = std::move(row.steering);
+    ++revision_;
+  }
+}
+
+const Job& Registration::job_of_task(int64_t id) const {
+  const auto found = std::ranges::upper_bound(steering_.earlier, id, {}, &Steering::EarlierTerms::end_task);
+  return found != steering_.earlier.end() ? found->job : job();
+}
+
+std::vector<std::string> Registration::differences_from(const JobDefinition& given) const {
+  JobDefinition stored = definition_;
+  stored.job = latest();
+  std::vector<std::string> differences = definition_differences(stored, given);
+  const Tree settings = settings_of(given.job);
+  std::erase_if(differences, [&](const std::string& sentence) {
+    const std::string key = sentence.substr(0, sentence.find(' '));
+    if (steering_.has_changed("federation.updates_per_round") && !given.job.has(key) &&
+        keeps_first_default(given.job, key))
+      return true;
+    const Tree* value = settings.find(key);
+    return value != nullptr && steering_.has_had(key, *value);
+  });
+  return differences;
+}
+
+void Registration::steer(const Transaction& transaction, Job job, Steering steering) {
+  store_.amend(transaction);
+  definition_.job = std::move(job);
+  steering_ = std::move(steering);
+  ++revision_;
+  write_job_row(transaction, record_, definition_, steering_);
 }
 
 void Registration::set_token_hash(const Transaction& transaction, std::string hash) {
@@ -38,13 +73,16 @@ Status Registration::renew_access(const Transaction& transaction, const JobDefin
     return {};
   if (has_new_token) set_token_hash(transaction, given.token_hash);
   store_.amend(transaction);
-  const int64_t format = job().format;
+  const auto every_key = [](const std::string&) { return true; };
+  Job renewed = RP_TRY(with_settings_of(given.job, job(), every_key));
+  if (steering_.pending)
+    steering_.pending = RP_TRY(with_settings_of(given.job, *steering_.pending, every_key));
   // The stored package stays, which an earlier release may have written with its base inside.
   const std::string base = definition_.base_sha256;
   definition_ = given;
   definition_.base_sha256 = base;
-  definition_.job = RP_TRY(job_from_tree(tree_of(given.job), {.format = format}));
-  write_job_row(transaction, record_, definition_);
+  definition_.job = std::move(renewed);
+  write_job_row(transaction, record_, definition_, steering_);
   return {};
 }
 

@@ -15,10 +15,21 @@ class Registration {
   const JobDefinition& definition() const { return definition_; }
   /// Its address stays the same when the definition changes.
   const Job& job() const { return definition_.job; }
+  const Steering& steering() const { return steering_; }
+  /// The job with the changes that still wait for the open round's end.
+  const Job& latest() const { return steering_.pending ? *steering_.pending : job(); }
+  /// The job as it was when this task, which must be open, was given out.
+  const Job& job_of_task(int64_t id) const;
+  /// Rises in this process whenever the job's keys or its steering have changed.
+  int64_t revision() const { return revision_; }
+  /// As `definition_differences`. A key may have any value that it has had in this job, so a file need not
+  /// follow each change.
+  std::vector<std::string> differences_from(const JobDefinition& given) const;
 
+  void steer(const Transaction& transaction, Job job, Steering steering);
   void set_token_hash(const Transaction& transaction, std::string hash);
   /// Adopts the token, the keys of access_keys.h, and the addresses of the unmasker and the base, of a job
-  /// that is otherwise the same.
+  /// that is otherwise the same. Changed settings stay.
   Status renew_access(const Transaction& transaction, const JobDefinition& given);
   /// Reads the row again: to undo a change that was not stored, or to adopt another replica's.
   void reload();
@@ -30,6 +41,8 @@ class Registration {
   JobStore& store_;
   JobRecord record_;
   JobDefinition definition_;
+  Steering steering_;
+  int64_t revision_ = 0;
 };
 
 }  // namespace redpoll

@@ -1,0 +1,146 @@
+// The routes that change a job's settings and roll it back.
+#include <algorithm>
+
+#include "host/job/job_changes.h"
+#include "services/server/api/admin/admin_routes.h"
+#include "services/server/api/admin/job_views.h"
+#include "services/server/api/admin/orders.h"
+#include "services/server/core/steering_rules.h"
+
+namespace redpoll::admin {
+namespace {
+
+std::optional<http::Response> refuse_if_abandoned(const ServedJob& job, std::string_view verb) {
+  const Phase phase = job.state().phase;
+  if (!is_over(phase) || phase == Phase::kFinished) return std::nullopt;
+  return http::refusal(
+      409, "job_over",
+      text("cannot ", verb, " ", quote(job.record().name), ": its status is ", name_of(phase),
+           ". Submit a new job, with one of this one's versions as its initial_weights"));
+}
+
+Result<std::vector<std::string>> assignments_in(const http::Request& request) {
+  const Tree body = RP_TRY(body_with(request, {"changes"}));
+  const Error wrong = invalid(R"(the body needs "changes", a list such as ["local.learning_rate=0.01"])");
+  const auto* changes = body.find_as<Tree::List>("changes");
+  if (changes == nullptr || changes->empty()) return wrong;
+  std::vector<std::string> assignments;
+  for (const Tree& change : *changes) {
+    if (change.as<std::string>() == nullptr) return wrong;
+    assignments.push_back(*change.as<std::string>());
+  }
+  return assignments;
+}
+
+std::string setting_text(const Tree& value) {
+  return value.as<std::monostate>() != nullptr ? "not set" : to_json(value);
+}
+
+JobEvent event_of(const ServedJob& job, const std::vector<KeyChange>& changes, bool reopened) {
+  const std::vector<KeyChange> waiting = changes_between(job.job(), job.registration().latest());
+  Tree::List listed;
+  std::vector<std::string> phrases;
+  for (const KeyChange& change : changes) {
+    const bool waits = std::ranges::count(waiting, change.key, &KeyChange::key) > 0;
+    listed.emplace_back(
+        Tree::Table{{"key", change.key}, {"from", change.from}, {"to", change.to}, {"waits", waits}});
+    phrases.push_back(text(change.key, " from ", setting_text(change.from), " to ", setting_text(change.to),
+                           waits ? " after the open round" : ""));
+  }
+  return {"set",
+          changes.empty() ? "Nothing has changed."
+                          : text("Changed ", join(phrases), reopened ? ", which reopened the job." : "."),
+          {{"changes", std::move(listed)}, {"reopened", reopened}}};
+}
+
+// The job's summary, and what the order has done.
+Answer reply_to_order(const Call& call, ServedJob& job, const JobEvent& event) {
+  Tree::Table view = summary_of(job, call.jobs, call.now);
+  view.emplace_back("summary", event.summary);
+  view.emplace_back("detail", event.detail);
+  return reply_with(std::move(view));
+}
+
+Answer change_when_tried(const Call& call, ServedJob& job, const std::string& tried);
+
+// A trial of the changed job compiles a step, which is too slow for the loop.
+Answer try_changed_job(const http::Request& request, ServedJob& job, const Job& wanted) {
+  const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
+  return Answer::later(
+      WorkQueue::kAdmin,
+      [request, assets, wanted, before = job.registration().latest(), metrics = job.custom_metrics(),
+       id = job.record().id]() -> Answer {
+        RP_TRY(check_changed_job(assets->package, before, wanted, metrics));
+        return Answer::back([request, id, tried = to_json(tree_of(wanted))](Jobs& jobs, Time now) -> Answer {
+          ServedJob* same = jobs.find(id);
+          if (same == nullptr) return http::refusal(404, "no_such_job", "the job has been deleted");
+          return change_when_tried({request, {}, jobs, now}, *same, tried);
+        });
+      });
+}
+
+// `tried` has the keys of the job that has passed its trial. Another order may have come in between.
+Answer change_when_tried(const Call& call, ServedJob& job, const std::string& tried) {
+  return once(call.request, job, [&](const Transaction& transaction) -> Answer {
+    const std::vector<std::string> assignments = RP_TRY(assignments_in(call.request));
+    if (std::optional<http::Response> refusal = refuse_if_abandoned(job, "change")) return *refusal;
+    RP_TRY(job.assets());
+    const Job wanted = RP_TRY(change_job(job.registration().latest(), assignments));
+    const bool reopens = RP_TRY(check_change(call.jobs, job, wanted));
+    if (to_json(tree_of(wanted)) != tried) return try_changed_job(call.request, job, wanted);
+    const std::vector<KeyChange> changes = changes_between(job.registration().latest(), wanted);
+    const Status changed = job.change(transaction, wanted, reopens, call.now);
+    job.store().fail_unless(changed);
+    RP_TRY(changed);
+    const JobEvent event = event_of(job, changes, reopens);
+    if (!changes.empty()) job.events().record(transaction, event, call.now);
+    return reply_to_order(call, job, event);
+  });
+}
+
+Result<std::string> version_in_body(const http::Request& request) {
+  const Tree body = RP_TRY(body_with(request, {"version"}));
+  if (const auto* number = body.find_as<int64_t>("version")) return text(*number);
+  if (const auto* name = body.find_as<std::string>("version")) return *name;
+  return invalid(R"(the body needs a "version": a number, "best" or "latest")");
+}
+
+}  // namespace
+
+Answer list_settings(const Call& /*call*/, ServedJob& job) {
+  Tree::List settings;
+  if (refuse_if_abandoned(job, "change")) return Answer::at_once(reply_with(table_of("settings", settings)));
+  const Tree present = settings_of(job.job());
+  for (const auto& [key, value] : settings_of(job.registration().latest())) {
+    const Tree now = present.find(key) != nullptr ? *present.find(key) : Tree();
+    const bool waits = to_json(now) != to_json(value);
+    settings.emplace_back(
+        Tree::Table{{"key", key}, {"value", now}, {"pending", waits ? value : Tree()}, {"waits", waits}});
+  }
+  return Answer::at_once(reply_with(table_of("settings", std::move(settings))));
+}
+
+Answer change_settings(const Call& call, ServedJob& job) { return change_when_tried(call, job, ""); }
+
+Answer roll_back(const Call& call, ServedJob& job) {
+  return once(call.request, job, [&](const Transaction& transaction) -> Answer {
+    const std::string name = RP_TRY(version_in_body(call.request));
+    if (std::optional<http::Response> refusal = refuse_if_abandoned(job, "roll back")) return *refusal;
+    RP_TRY(check_rollback(job));
+    const Result<int64_t> version = version_named(job, name);
+    const Result<WeightsFile> stored = version.ok() ? job.weights_file(*version) : version.error();
+    if (!stored.ok() && stored.error().kind == ErrorKind::kNotFound)
+      return http::refusal(404, "no_such_version", stored.error().message);
+    RP_TRY(stored);
+    const int64_t dropped = is_over(job.state().phase) ? 0 : job.state().round.updates;
+    RP_TRY(job.roll_back(transaction, *version, call.now));
+    const JobEvent event{"rollback",
+                         text("Rolled back to version ", *version, ", whose weights are now version ",
+                              job.state().version, "."),
+                         {{"source", *version}, {"dropped_updates", dropped}}};
+    job.events().record(transaction, event, call.now);
+    return reply_to_order(call, job, event);
+  });
+}
+
+}  // namespace redpoll::admin
