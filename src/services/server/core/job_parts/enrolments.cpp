@@ -79,7 +79,8 @@ bool Enrolments::must_remember(const TaskRow& task) const {
   if (task.participations == 0) return false;
   // An algorithm that counts its participants would count this one twice.
   const bool is_counted = store_.state().participants > 0;
-  return job.privacy.is_on || !job.federation.device_reuse || is_counted || task.last_round > version;
+  return job.privacy.is_on || !job.federation.device_reuse || is_counted ||
+         task.last_round > registration_.steering().rounds_at(version);
 }
 
 bool Enrolments::is_forgettable(const DeviceRecord& device, Time now) const {
