@@ -23,6 +23,7 @@ from command import ROOT, Command, write_points
 from devices import Spoiler, cdn, proxy
 from manual import block
 from masking import Unmasker
+from publishing import assert_weights, publish, served_weights
 from serving import BINARY, Server, write_job
 from text_models import byte_tokenizer, tiny_bert, tiny_llama, word_tokenizer
 
@@ -103,6 +104,29 @@ def test_a_served_job_ends_with_the_hash_of_its_simulation(tmp_path, kind):
     assert served == simulated_hash(
         file, dict.fromkeys(["swift", "other"][: 1 + (kind == "masked")], arrays(rows))
     )
+
+
+def test_the_final_and_the_published_model_have_the_devices_private_layers(tmp_path):
+    rows, file = points(), job()
+    file.write_text('private = ["linear2.*"]\n' + file.read_text())
+    own = dict(redpoll.simulate(file, data={"swift": arrays(rows)}).private_layers["swift"])
+    with Server(tmp_path, file) as server:
+        fetching = {"server": server.url, "id": "swift", "published": "fetch"}
+        assert client(**fetching) == {}
+        client(server=server.url, id="swift", points=rows)
+        assert_weights(redpoll.load("kept.redpoll"), served_weights(server, 3) | own)
+        publish(server, 1)
+        assert client(**fetching) == {"version": 1, "new": True, "failed": False}
+        expected = served_weights(server, 1) | own
+    for how in ("fetch", "kept"):
+        Path("published.redpoll").unlink()
+        assert client(**fetching | {"published": how}) == {
+            "version": 1,
+            "new": False,
+            "failed": how == "fetch",
+        }
+        assert_weights(redpoll.load("published.redpoll"), expected)
+    assert client(**fetching, state="new")["error"].startswith("io: ")
 
 
 @pytest.mark.parametrize("has_targets", [False, True])

@@ -119,7 +119,7 @@ class Runner::Machine {
   void take_model();
   Status accept_model();
   void store_published(Bytes& files);
-  void pin_bases(std::string_view next);
+  void pin_bases(const std::string& hashes);
   void end_fetch(const std::string& reason);
   bool gives_up_model(const Verdict& verdict) const;
   void abandon_model(const Error& cause);

@@ -39,7 +39,7 @@ Verdict Runner::Machine::begin_base() {
     return {Verdict::kCannotFetch, too_much_memory(id.bytes, options_.memory_ceiling).message, "memory"};
   if (const Status begun = bases().begin(id); !begun.ok()) return no_room(begun.error());
   // Otherwise a model that is of no use offline would replace the kept one.
-  if (options_.only_fetches && !bases_->is_stored())
+  if (options_.only_fetches && records_.has_storage() && !bases_->is_stored())
     return no_room(
         invalid("its base has ", id.bytes, " bytes, which is more than this device's base_budget"));
   is_fetching_base_ = true;

@@ -34,6 +34,12 @@ Status unpack_stored(Record& stored, ProtocolClient& client, Assignment& model, 
   return {};
 }
 
+std::string bases_named_in(const std::vector<Record>& kept) {
+  std::string hashes;
+  for (const Record& stored : kept) hashes += stored.note("base");
+  return hashes;
+}
+
 // Gives them the model's types, and refuses a parameter that is not finite. A buffer may be so by design.
 Status fit_weights(NamedTensors& weights, const Model& model, const UpdateLayout& layout) {
   for (size_t i = 0; i < weights.size(); ++i) {
@@ -54,7 +60,10 @@ void Runner::Machine::restore_published() {
   latest_.reset();
   outcome.model_version = -1;
   outcome.model_job_id.clear();
-  for (Record& stored : published_.read(true)) {
+  std::vector<Record> kept = published_.read(true);
+  // Mends what a kill has left, and lets a withdrawn model's base go.
+  pin_bases(bases_named_in(kept));
+  for (Record& stored : kept) {
     if (!latest_) records_.tolerate(load_published(stored).within("a kept model cannot be used"));
     task_ = {};
     loaded_ = {};
@@ -138,17 +147,16 @@ void Runner::Machine::store_published(Bytes& files) {
   notes["job_id"] = task_.job_id;
   notes["offer_bytes"] = std::ssize(task_.offer);
   if (task_.is_candidate) notes["candidate"] = true;
-  if (task_.base) notes["base"] = task_.base->id.sha256;
-  pin_bases(notes.optional_string("base"));
+  if (task_.base) {
+    notes["base"] = task_.base->id.sha256;
+    pin_bases(bases_named_in(published_.read(false)) + task_.base->id.sha256);
+  }
   records_.tolerate(published_.add(std::move(notes), files).within("the model is not kept for offline use"));
-  pin_bases("");
+  pin_bases(bases_named_in(published_.read(false)));
 }
 
-// Keeps the stored models' bases in the cache, and that of one which is about to be stored.
-void Runner::Machine::pin_bases(std::string_view next) {
-  std::string hashes(next);
-  for (const Record& stored : published_.read(false)) hashes += stored.note("base");
-  // Other devices and jobs may share the cache.
+// Keeps these in the cache, which other devices and jobs may share.
+void Runner::Machine::pin_bases(const std::string& hashes) {
   bases().pin(key_for_job("published", identity_.credential + options_.job), hashes);
 }
 
@@ -156,7 +164,6 @@ void Runner::Machine::pin_bases(std::string_view next) {
 void Runner::Machine::end_fetch(const std::string& reason) {
   if (reason == kNoModel && published_.withdraw(task_.job_id)) {
     log(Severity::kInfo, "the model that was offered to a share of devices is withdrawn");
-    pin_bases("");
     restore_published();
   }
   end(Ending::kFinished, reason);

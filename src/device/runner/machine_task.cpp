@@ -36,13 +36,16 @@ Status Runner::Machine::restore() {
   uint64_t seed = 0;
   RP_TRY(host_.entropy(std::as_writable_bytes(std::span(&seed, 1))));
   jitter_ = Random(RandomKey(seed));
+  {
+    const std::shared_ptr<void> lock = records_.lock();
+    RP_TRY(migrate_job_records(records_, identity_.enrolled_in));
+  }
   if (options_.only_fetches) {
     restore_published();
     step_ = identity_.enrolled_in == options_.job ? Step::kAsk : Step::kJoin;
     return {};
   }
 
-  RP_TRY(migrate_job_records(records_, identity_.enrolled_in));
   records_.tolerate(note_job(records_, options_.job));
   if (std::optional<Record> last = RP_TRY(records_.read(key_for_job(kLastTask, options_.job))))
     last_ = std::move(last->notes);

@@ -30,17 +30,22 @@ bool has_work_left(ServedJob& job) {
   return !is_over(state.phase) || state.evaluations[TaskState::kOpen] > 0 || !pending_scores(job).empty();
 }
 
+// A large final version goes in ranges of 1 MiB, each of which takes a slow device some seconds.
+bool is_being_fetched(ServedJob& job, Time now) {
+  constexpr Duration kTimeForARange = std::chrono::seconds(8);
+  const std::optional<Time> latest = job.activity().last_late_range();
+  return latest && std::chrono::abs(now - *latest) < kTimeForARange;
+}
+
 struct EndWatch {
   std::string job_id;
   std::function<void(JobEnding)> on_end;  // empty once it was called
   std::optional<Time> idle_since;
-  int64_t bytes_down = 0;  // which grow while devices fetch the final version
 
   void operator()(JobLoop& /*loop*/, Jobs& jobs, Time now) {
     ServedJob* job = jobs.find(job_id);
     if (!on_end || job == nullptr) return;
-    const bool has_sent = std::exchange(bytes_down, job->store().bytes_down()) != job->store().bytes_down();
-    if (has_work_left(*job) || has_sent) return idle_since.reset();
+    if (has_work_left(*job) || is_being_fetched(*job, now)) return idle_since.reset();
     if (!idle_since) idle_since = now;
     if (std::chrono::abs(now - *idle_since) < kTimeToHear) return;
     JobEnding ending{std::string(name_of(job->state().phase)), last_model(*job)};

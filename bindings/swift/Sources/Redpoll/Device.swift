@@ -16,6 +16,7 @@ public struct Outcome: Sendable, Equatable {
 }
 
 /// A device in a federated job. It has one run at a time. With `heldOut`, it takes evaluation tasks too.
+/// To ``fetch()``, it needs no `data`.
 public final class Device: Sendable {
     private struct State {
         var isRunning = false
@@ -25,12 +26,13 @@ public final class Device: Sendable {
 
     let transport: any Transport
     let options: DeviceOptions
-    let data: any DataSource
+    let data: (any DataSource)?
     let heldOut: (any DataSource)?
     private let state = Locked(State())
 
     public init(
-        transport: any Transport, options: DeviceOptions, data: any DataSource, heldOut: (any DataSource)? = nil
+        transport: any Transport, options: DeviceOptions, data: (any DataSource)? = nil,
+        heldOut: (any DataSource)? = nil
     ) {
         self.transport = transport
         self.options = options
@@ -39,7 +41,7 @@ public final class Device: Sendable {
     }
 
     public convenience init(
-        server: URL, options: DeviceOptions, data: any DataSource, heldOut: (any DataSource)? = nil
+        server: URL, options: DeviceOptions, data: (any DataSource)? = nil, heldOut: (any DataSource)? = nil
     ) throws {
         let transport = try URLSessionTransport(server: server, allowPlainHttp: options.allowPlainHttp)
         self.init(transport: transport, options: options, data: data, heldOut: heldOut)
@@ -47,7 +49,8 @@ public final class Device: Sendable {
 
     deinit { endEvents() }
 
-    /// The job's model as of the latest task, with this device's private layers. It needs `keepsModel`.
+    /// The job's model as of the latest task, or its final version once a run has seen it finish, with this device's
+    /// private layers. It needs `keepsModel`.
     public var model: Model? { state.with { $0.model } }
 
     /// Those of the current run, or else of the next. The stream ends with that run. Training never waits for a
@@ -94,6 +97,9 @@ public final class Device: Sendable {
         defer { runner.close() }
         let outcome = try await Run(device: self, runner: runner, wake: wake).toEnd()
         if !outcome.finished { try Task.checkCancellation() }
+        if outcome.finished, options.keepsModel {
+            try await offPool { [self] in if let model = try runner.model() { keep(model) } }
+        }
         return outcome
     }
 

@@ -16,7 +16,8 @@ final class Runner: Sendable {
     private let once: Bool
 
     init(
-        _ options: DeviceOptions, hasHeldOut: Bool, once: Bool, wake: Wake?, emit: @escaping @Sendable (Event) -> Void
+        _ options: DeviceOptions, hasHeldOut: Bool, once: Bool, wake: Wake?, onlyFetches: Bool = false,
+        emit: @escaping @Sendable (Event) -> Void
     ) throws {
         // The time is checked between steps, since a timer's stop could strike an update that is finished.
         let host = Host(mayTrain: { wake?.isOutOfTime != true && options.mayTrain() }, wake: wake, emit: emit)
@@ -28,6 +29,7 @@ final class Runner: Sendable {
                 settings.struct_size = MemoryLayout<redpoll_runner_options>.size
                 settings.json = arena.copy(text: try options.encoded())
                 settings.state_folder = arena.copy(text: try options.stateFolder.filePath())
+                settings.only_fetches = onlyFetches ? 1 : 0
                 settings.host = arena.copy([host.callbacks])
                 settings.data_source = arena.copy([host.dataSource(hasHeldOut: hasHeldOut)])
                 return try StepHandler.with({ emit(.step($0)) }) { handlers in
@@ -87,6 +89,14 @@ final class Runner: Sendable {
             return try Model { out in handle.use { redpoll_runner_model($0, &out) } }
         } catch let error as RedpollError where error.kind == .notFound {
             return nil
+        }
+    }
+
+    /// Which model ``model()`` gives, if any.
+    func modelVersion() -> (number: Int, jobId: String)? {
+        handle.use { runner in
+            guard let now = redpoll_runner_outcome(runner)?.pointee, now.model_version >= 0 else { return nil }
+            return (Int(now.model_version), String(cString: now.model_job_id))
         }
     }
 

@@ -189,6 +189,8 @@ Answer download(const DeviceCall& call, Pieces file, const std::string& checksum
   const bool is_whole = call.request.header("range").value_or("bytes=0-").starts_with("bytes=0-") &&
                         call.request.header("if-none-match") != etag;
   if (is_whole) call.job.store().add_traffic(0, size);
+  if (call.request.header("range") && is_over(call.job.state().phase))
+    call.job.activity().note_late_range(call.now);
   // A private job's version is sent only once it is stored. If a crash lost it, its noise would be drawn
   // again, and the round be released twice.
   return call.job.privacy() ? Answer(std::move(response)) : Answer::at_once(std::move(response));

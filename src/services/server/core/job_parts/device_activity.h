@@ -39,6 +39,10 @@ class DeviceActivity {
   std::optional<std::string> check_eligibility(const std::string& device, const protocol::DeviceInfo& info,
                                                Time now);
 
+  /// Notes that a device has asked for a part of a file of the job after its end, and may ask for more.
+  void note_late_range(Time now) { last_late_range_ = now; }
+  std::optional<Time> last_late_range() const { return last_late_range_; }
+
   std::optional<Time> last_check_in() const { return last_check_in_; }
   /// The latest of each event.
   const std::map<std::string, Complaint, std::less<>>& complaints() const { return complaints_; }
@@ -60,6 +64,7 @@ class DeviceActivity {
   JobStore& store_;
   const Registration& registration_;
   std::optional<Time> last_check_in_;
+  std::optional<Time> last_late_range_;
   std::map<std::string, Complaint, std::less<>> complaints_;
   // By event, the devices that it has happened to most lately.
   std::map<std::string, std::map<std::string, Occurrence>, std::less<>> occurrences_;

@@ -23,6 +23,8 @@ struct Plan: Decodable {
     var isPatient: Bool?
     var cancelsAtAStep: Bool?
     var once: Bool?
+    /// "fetch" or "kept": it does not train, but saves the published model.
+    var published: String?
     var seconds: Double?
 
     var given: Examples? {
@@ -87,11 +89,20 @@ func plain(_ value: Answer.Value) -> Any {
     ]
 }
 
+@MainActor func fetch(_ device: Device, isOffline: Bool) async throws -> [String: Any] {
+    guard let published = try await isOffline ? device.kept() : device.fetch() else { return [:] }
+    try await published.model.save(to: URL(fileURLWithPath: "published.redpoll"))
+    return ["version": published.version, "new": published.isNew, "failed": published.error != nil]
+}
+
 @MainActor func join(_ plan: Plan) async throws -> [String: Any] {
     let options = DeviceOptions(
         job: plan.job ?? "job", stateFolder: URL(fileURLWithPath: plan.state ?? "device"), token: plan.token,
         id: plan.id, info: ["app_version": "7"], keepsModel: true,
         longestWait: plan.isPatient == true ? nil : .milliseconds(20))
+    if let how = plan.published {
+        return try await fetch(Device(server: plan.server!, options: options), isOffline: how == "kept")
+    }
     var data: any DataSource = plan
     if let folder = plan.store {
         let store = try await ExampleStore(folder: URL(fileURLWithPath: folder))

@@ -14,6 +14,8 @@ public fun interface DataSource {
     public suspend fun examples(): Examples?
 }
 
+private val NO_DATA = DataSource { null }
+
 public class DeviceOptions(
     public val job: String,
     /** For its identity and unsent work. Each server needs its own, and one device at a time may use it. */
@@ -85,15 +87,19 @@ public data class Outcome(
     val declined: Long,
 )
 
-/** A device in a federated job. With [heldOut], it takes evaluation tasks too. */
+/** A device in a federated job. With [heldOut], it takes evaluation tasks too. To [fetch], it needs no [data]. */
 public class Device(
     internal val transport: Transport,
     internal val options: DeviceOptions,
-    internal val data: DataSource,
+    internal val data: DataSource = NO_DATA,
     internal val heldOut: DataSource? = null,
 ) {
-    public constructor(server: String, options: DeviceOptions, data: DataSource, heldOut: DataSource? = null) :
-        this(HttpTransport(server, options.allowPlainHttp), options, data, heldOut)
+    public constructor(
+        server: String,
+        options: DeviceOptions,
+        data: DataSource = NO_DATA,
+        heldOut: DataSource? = null,
+    ) : this(HttpTransport(server, options.allowPlainHttp), options, data, heldOut)
 
     private val running = Mutex()
     internal val emitted = MutableSharedFlow<Event>(0, EVENTS_KEPT, BufferOverflow.DROP_OLDEST)
@@ -121,8 +127,20 @@ public class Device(
         return drive(once = true) { Wake(milliseconds, clock, options) }
     }
 
-    /** The job's model as of the latest task, with this device's private layers. It needs `keepsModel`. */
+    /**
+     * The job's model as of the latest task, or its final version once a run has seen it finish, with this device's
+     * private layers. It needs `keepsModel`.
+     */
     public fun model(): Model? = latestModel?.let { Model.load(it) }
+
+    /**
+     * The job's published model, with this device's private layers; null if there is none. It does not train, and
+     * may be called during a run. If it fails, it gives the kept model with the cause, and throws only without one.
+     */
+    public suspend fun fetch(): Published? = publishedModel(asksServer = true)
+
+    /** The published model that was fetched last. It makes no request. */
+    public suspend fun kept(): Published? = publishedModel(asksServer = false)
 
     private suspend fun drive(once: Boolean, wake: () -> Wake? = { null }): Outcome {
         check(running.tryLock()) { "the device is already running" }

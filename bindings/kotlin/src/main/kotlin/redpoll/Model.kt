@@ -63,7 +63,7 @@ public data class TrainOptions(
 }
 
 /** It holds native memory, so close it. Any threads may use it, and their calls run one at a time. */
-public class Model private constructor(private val handle: Handle, facts: Reply) : AutoCloseable {
+public class Model internal constructor(private val handle: Handle, facts: Reply) : AutoCloseable {
     private val lock = ReentrantLock()
 
     public val name: String = facts.text("name")

@@ -19,6 +19,7 @@ internal class Run(
     private val handle: Handle,
     private val once: Boolean,
     private val wake: Wake?,
+    private val onlyFetches: Boolean = false,
 ) : Listener {
     private lateinit var context: CoroutineContext
     private var thrown: Throwable? = null // by the app's data source, for the latest task
@@ -50,13 +51,14 @@ internal class Run(
 
     suspend fun toEnd(): Outcome {
         context = currentCoroutineContext()
-        open()
+        if (!onlyFetches) open()
         val last = if (wake == null) loop() else loopThrough(wake)
         context.ensureActive()
         thrownByConditions?.let { throw it }
         // Below the failure limit the runner goes on after the source has thrown, and may end for another cause.
         if (last.long("error") != 0L && SOURCE_THREW in last.text("message")) thrown?.let { throw it }
         if (last.long("error") != 0L) throw RedpollException(last.long("error"), last.text("message"))
+        if (last.long("finished") != 0L && !onlyFetches) keep(call("device_model"))
         return with(last) {
             Outcome(
                 finished = long("finished") != 0L,
@@ -70,8 +72,13 @@ internal class Run(
         }
     }
 
-    private fun open() {
+    private fun keep(model: Reply) {
+        if (model.bytes.isNotEmpty()) device.latestModel = model.bytes
+    }
+
+    fun open() {
         val fields = mapOf(
+            "only_fetches" to onlyFetches,
             "state_folder" to device.options.stateFolder.path,
             "can_evaluate" to (device.heldOut != null),
             "platform" to if (System.getProperty("java.vm.name") == "Dalvik") "android" else "jvm",
@@ -164,11 +171,11 @@ internal class Run(
         stream = examples.stream
         val failure = thrown?.let { SOURCE_THREW }
         val fields = mapOf("form" to examples.form, "stream_size" to stream?.size, "failure" to failure)
-        val model = call("work", fields, examples.inputs, examples.labels).bytes
+        val model = call("work", fields, examples.inputs, examples.labels)
         thrown = stream?.thrown ?: thrown
         stream = null
         wake?.finishWork()
-        if (model.isNotEmpty()) device.latestModel = model
+        keep(model)
     }
 
     private fun call(
