@@ -453,6 +453,30 @@ paths:
         "401": {$ref: "#/components/responses/Unauthorized"}
         "404": {$ref: "#/components/responses/NoSuchJob"}
         default: {$ref: "#/components/responses/AnyRoute"}
+    delete:
+      summary: Delete a job that has ended, with its versions, history and devices
+      description: A name stands for its latest job, so a client that may send this twice should give the id.
+      security: [{admin: []}]
+      responses:
+        "200":
+          description: It is gone, and its room on the disk is free.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [name, id, deleted]
+                properties: {name: {type: string}, id: {type: string}, deleted: {const: true}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NoSuchJob"}
+        "409":
+          description: It has not ended.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Refusal"
+                properties: {error: {properties: {reason: {const: job_running}}}}
+        default: {$ref: "#/components/responses/AnyRoute"}
 
   /v1/admin/jobs/{job}/rounds:
     parameters: [{$ref: "#/components/parameters/job"}]

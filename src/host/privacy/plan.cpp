@@ -3,37 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "device/formats/crc32.h"
 #include "device/formats/privacy_stamp.h"
 #include "host/job/device_classes.h"
+#include "host/privacy/spend.h"
 
 namespace redpoll {
 namespace {
-
-Result<std::vector<Mechanism>> earlier_mechanisms(const Model& model) {
-  std::vector<Mechanism> mechanisms;
-  const Tree spend = RP_TRY(stamped_spend(model));
-  if (spend.as<Tree::Table>() == nullptr) return mechanisms;
-  const Error damaged = invalid("the model's record of the privacy that it has spent is damaged");
-  const auto* listed = spend.find_as<Tree::List>("mechanisms");
-  if (listed == nullptr) return damaged;
-  // A simulation's mechanism has no source, and is named after the first stamp that held it.
-  const std::string stamp = text("stamp-", crc32_of(bytes_of(to_json(spend))));
-  for (const Tree& item : *listed) {
-    const auto number = [&](const char* key) {
-      return item.find(key) != nullptr ? item.find(key)->number().value_or(0) : 0;
-    };
-    if (number("noise_multiplier") < 1e-6 || number("sampling_rate") <= 0 || number("times") < 1 ||
-        number("times") > 1e9)
-      return damaged;
-    const auto* source = item.find_as<std::string>("source");
-    mechanisms.push_back({.noise_multiplier = number("noise_multiplier"),
-                          .sampling_rate = number("sampling_rate"),
-                          .times = std::llround(number("times")),
-                          .source = source != nullptr ? *source : text(stamp, "/", mechanisms.size())});
-  }
-  return mechanisms;
-}
 
 Error limits_are_missing(const Job& job) {
   const FederationSettings& federation = job.federation;
@@ -142,7 +117,7 @@ Result<PrivacyPlan> plan_privacy(const Job& job, const Model* model, int64_t dev
   const PrivacySettings& privacy = job.privacy;
   PrivacyPlan plan{
       .settings = privacy, .rounds = job.federation.rounds, .unmasker_adds_noise = job.masking.adds_noise};
-  if (model != nullptr) plan.earlier = RP_TRY(earlier_mechanisms(*model));
+  if (model != nullptr) plan.earlier = RP_TRY(mechanisms_in(RP_TRY(stamped_spend(*model))));
   if (privacy.sampling == Sampling::kPoisson) {
     if (devices == 0)
       return invalid(job.location_of("simulation.devices"),

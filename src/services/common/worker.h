@@ -9,9 +9,12 @@
 
 namespace redpoll {
 
-/// Any threads may post. Its thread starts at once, since later there may be no memory for a stack.
+/// Any threads may post.
 class BackgroundWorker {
  public:
+  /// The thread of one that `stays` starts at once, since later there may be no memory for a stack. Any other
+  /// has a thread only while it has had work lately.
+  explicit BackgroundWorker(bool stays = true);
   ~BackgroundWorker() { stop(); }
 
   void post(std::function<void()> work);
@@ -19,13 +22,16 @@ class BackgroundWorker {
   void stop();
 
  private:
+  void start();
   void serve();
 
+  const bool stays_;
   std::mutex mutex_;
   std::condition_variable arrived_;
   std::deque<std::function<void()>> queue_;
   bool stopping_ = false;
-  std::thread thread_{[this] { serve(); }};
+  bool is_running_ = false;
+  std::thread thread_;
 };
 
 }  // namespace redpoll

@@ -39,12 +39,15 @@ bool is_being_fetched(ServedJob& job, Time now) {
 
 struct EndWatch {
   std::string job_id;
+  const JobLoop* lane = nullptr;
   std::function<void(JobEnding)> on_end;  // empty once it was called
   std::optional<Time> idle_since;
 
-  void operator()(JobLoop& /*loop*/, Jobs& jobs, Time now) {
+  void operator()(JobLoop& loop, Jobs& jobs, Time now) {
+    if (!on_end || &loop != lane) return;
     ServedJob* job = jobs.find(job_id);
-    if (!on_end || job == nullptr) return;
+    if (job == nullptr)
+      return std::exchange(on_end, nullptr)({"deleted", invalid("the job was deleted, with its model")});
     if (has_work_left(*job) || is_being_fetched(*job, now)) return idle_since.reset();
     if (!idle_since) idle_since = now;
     if (std::chrono::abs(now - *idle_since) < kTimeToHear) return;
@@ -55,13 +58,17 @@ struct EndWatch {
 
 }  // namespace
 
-void adopt_own_job(Jobs& jobs, const OwnJob& own, std::vector<JobLoop::Observer>& observers) {
-  ServedJob* job = jobs.find(own.job.name);
-  if (job == nullptr) return;
-  if (own.strategy != nullptr && own.strategy->aggregate)
-    job->strategy().hook = aggregation_by(*own.strategy, no_single_updates);
-  job->custom_metrics() = own.metrics;
-  observers.emplace_back(EndWatch{.job_id = job->record().id, .on_end = own.on_end});
+Result<JobLoop::Observer> adopt_own_job(const Lanes& lanes, const OwnJob& own) {
+  const Lanes::Listed listed = lanes.find(own.job.name);
+  if (!listed) return invalid("the job ", quote(own.job.name), " has just been deleted");
+  RP_TRY(Lanes::visit(*listed, [&](ServedJob& job, Jobs&, Time) {
+    if (own.strategy != nullptr && own.strategy->aggregate)
+      job.strategy().hook = aggregation_by(*own.strategy, no_single_updates);
+    job.custom_metrics() = own.metrics;
+    return Status();
+  }));
+  return JobLoop::Observer(
+      EndWatch{.job_id = listed->record.id, .lane = listed->lane.get(), .on_end = own.on_end});
 }
 
 }  // namespace redpoll

@@ -1,10 +1,10 @@
 #include "services/server/serve.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/files.h"
 #include "host/digest/digest.h"
-#include "host/job/access_keys.h"
 #include "host/job/job_rules.h"
 #include "host/setup/job_setup.h"
 #include "services/common/log.h"
@@ -12,8 +12,7 @@
 #include "services/server/api/flare/encoder.h"
 #include "services/server/api/router.h"
 #include "services/server/background/observers.h"
-#include "services/server/core/inheritance.h"
-#include "services/server/core/new_job.h"
+#include "services/server/core/succession.h"
 #include "services/server/core/waiting_parts.h"
 #include "services/server/own_job_serving.h"
 #include "services/server/server_tokens.h"
@@ -23,9 +22,20 @@
 namespace redpoll {
 namespace {
 
-// A file whose job is stored is read with the defaults that the job began with. `jobs` is null for a new
+// The format that a stored job began with; nothing if it is damaged, as its definition may then be unknown,
+// and its status says what to do.
+Result<std::optional<int64_t>> format_of(const ListedJob& stored) {
+  std::optional<int64_t> format;
+  RP_TRY(Lanes::visit(stored, [&](ServedJob& job, Jobs&, Time) {
+    if (!job.damage().to_job()) format = job.job().format;
+    return Status();
+  }));
+  return format;
+}
+
+// A file whose job is stored is read with the defaults that the job began with. `lanes` is null for a new
 // state.
-Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options, Jobs* jobs) {
+Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options, const Lanes* lanes) {
   if (options.jobs.empty() && !options.overrides.empty()) return invalid("--set needs a job file to change");
   std::vector<JobPackage> packages;
   std::vector<OwnJob> given;
@@ -33,10 +43,10 @@ Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options, Jobs* 
   for (const std::string& path : options.jobs) given.push_back({RP_TRY(load_job(path, options.overrides))});
   for (OwnJob& one : given) {
     Job& job = one.job;
-    if (const ServedJob* stored = jobs != nullptr ? jobs->find(job.name) : nullptr) {
-      // The definition of a damaged one may be unknown, and its status says what to do.
-      if (stored->damage().to_job()) continue;
-      job = RP_TRY(in_format(job, stored->job().format));
+    if (const Lanes::Listed stored = lanes != nullptr ? lanes->find(job.name) : nullptr) {
+      const std::optional<int64_t> format = RP_TRY(format_of(*stored));
+      if (!format) continue;
+      job = RP_TRY(in_format(job, *format));
     }
     for (const JobPackage& earlier : packages) {
       if (earlier.definition.job.name != job.name) continue;
@@ -48,37 +58,71 @@ Result<std::vector<JobPackage>> package_jobs(const ServeOptions& options, Jobs* 
   return packages;
 }
 
-Status check_unchanged(Jobs& jobs, const JobDefinition& given) {
-  const ServedJob* stored = jobs.find(given.job.name);
-  if (stored == nullptr) return {};
-  const std::vector<std::string> differences = stored->registration().differences_from(given);
+Status check_unchanged(const ServedJob& stored, const JobDefinition& given) {
+  const std::vector<std::string> differences = stored.registration().differences_from(given);
   if (differences.empty()) return {};
-  const std::string& strategy = stored->job().strategy.name;
+  const std::string& strategy = stored.job().strategy.name;
   const std::string way_back =
       strategy.empty() ? text("undo that", given.job.strategy.name.empty() ? " or leave the file out" : "")
                        : text("give it to redpoll.serve as it was, with its strategy ", quote(strategy));
   return invalid(given.job.source.empty() ? "the job" : given.job.source, ": it differs from the stored job ",
-                 quote(given.job.name), ", which is at round ", stored->closed_rounds(), ": ",
+                 quote(given.job.name), ", which is at round ", stored.closed_rounds(), ": ",
                  join(differences, "; "), ". To go on with the stored job, ", way_back,
                  " (`redpoll job set` can then change some of its keys); to start afresh, give the job "
                  "another name or use another state folder");
 }
 
-Status add_or_renew(Jobs& jobs, const Transaction& transaction, JobPackage package,
+// The job then reads the stored base, and not the user's file, which may change.
+Status store_base(Jobs& jobs, JobPackage& package) {
+  const std::string hash = package.definition.base_sha256;
+  Bases& bases = jobs.bases();
+  Result<SharedBytes> base = bases.open(hash);
+  if (!base.ok() || sha256_of_pieces({*base}) != hash) {
+    const Pieces given = base_pieces(*package.model);
+    base = RP_TRY(bases.put_file(hash, source_of_pieces(given)));
+    for (uint64_t done = 0; jobs.is_shared() && done < base->view.size();) {
+      done = Bases::put_rows(jobs.lock(), hash, *base, done);
+      RP_TRY(jobs.commit(false));
+    }
+  }
+  package.model = RP_TRY(read_package(encode_package(package), *base)).model;
+  return {};
+}
+
+// A supervisor starts a server with the same files for ever, and must not bring a deleted job back.
+Result<bool> was_deleted(Lanes& lanes, const JobDefinition& given) {
+  return std::ranges::any_of(RP_TRY(lanes.deleted_jobs()), [&](const DeletedJob& job) {
+    return job.record.name == given.job.name &&
+           (!job.definition.ok() || differences_from(*job.definition, job.steering, given).empty());
+  });
+}
+
+Status add_or_renew(Lanes& lanes, JobPackage package, const ServeOptions& options,
                     const ServerFolder& folder) {
   const JobDefinition& definition = package.definition;
-  if (ServedJob* stored = jobs.find(definition.job.name))
-    return stored->registration().renew_access(transaction, definition);
-  RP_TRY(count_earlier_jobs(transaction, package, jobs));
-  RP_TRY(check_with_unmasker(*jobs.unmasker(), package));
-  const Inheritance inherited =
-      RP_TRY(read_inheritance(definition.job, jobs.find(definition.job.serving.enrolled_from)));
-  std::string token_hash = inherited.token_hash_for(definition);
-  if (token_hash.empty() && needs_token(definition.job.serving))
-    token_hash = RP_TRY(make_token(folder.token_of(definition.job.name), "enrolment_token_written"));
-  write_inheritance(transaction, jobs.add(transaction, std::move(package), std::move(token_hash), jobs.now()),
-                    inherited);
-  return {};
+  const std::string& name = definition.job.name;
+  Lanes::Listed stored = lanes.find(name);
+  const bool is_own = options.own_job && options.own_job->job.name == name;
+  if (!stored && !is_own && RP_TRY(was_deleted(lanes, definition))) {
+    log_event(LogLevel::kWarning, "job_was_deleted",
+              {{"job", name}, {"detail", "it stays deleted; `redpoll job submit` starts it afresh"}});
+    return {};
+  }
+  // An earlier release may have stored the job with its base inside.
+  if (package.base() && !(stored && stored->definition.ok() && stored->definition->base_sha256.empty()))
+    RP_TRY(lanes.main()->borrow([&](Jobs& jobs, Time) { return store_base(jobs, package); }));
+  if (unmasker::Link link(options.unmasker); !stored) RP_TRY(check_with_unmasker(link, package));
+  const auto token_hash = [&] { return make_token(folder.token_of(name), "enrolment_token_written"); };
+  while (!stored) {
+    if (RP_TRY(add_job(lanes, package, token_hash))) return {};
+    RP_TRY(lanes.refresh());
+    stored = lanes.find(name);
+  }
+  return Lanes::visit(*stored, [&](ServedJob& job, Jobs&, Time) -> Status {
+    const Transaction transaction = job.lock();
+    RP_TRY(check_unchanged(job, definition));
+    return job.registration().renew_access(transaction, definition);
+  });
 }
 
 Result<std::unique_ptr<Database>> open_database(const ServerFolder& folder) {
@@ -100,7 +144,7 @@ Status check_not_emptied(Jobs& jobs, const Transaction& transaction, const std::
                          const ServerFolder& folder) {
   constexpr std::string_view kSetting = "was_served";
   if (jobs.setting(kSetting) || jobs.is_doomed()) return {};
-  if (jobs.all().empty() && is_there(mark_of(database, folder))) {
+  if (read_catalogue_revision(jobs.database()).last_key == 0 && is_there(mark_of(database, folder))) {
     return invalid(
         database,
         ": it is empty, but has held a server's state. Restore a backup into it with `redpoll state "
@@ -111,52 +155,56 @@ Status check_not_emptied(Jobs& jobs, const Transaction& transaction, const std::
   return {};
 }
 
-// The job then reads the stored base, and not the user's file, which may change.
-Status store_base(Jobs& jobs, JobPackage& package) {
-  const std::string hash = package.definition.base_sha256;
-  Bases& bases = jobs.bases();
-  const ServedJob* stored = jobs.find(package.definition.job.name);
-  if (hash.empty() || (stored != nullptr && stored->registration().definition().base_sha256.empty()))
-    return {};
-  Result<SharedBytes> base = bases.open(hash);
-  if (!base.ok() || sha256_of_pieces({*base}) != hash) {
-    const Pieces given = base_pieces(*package.model);
-    base = RP_TRY(bases.put_file(hash, source_of_pieces(given)));
-    for (uint64_t done = 0; jobs.is_shared() && done < base->view.size();) {
-      done = Bases::put_rows(jobs.lock(), hash, *base, done);
-      RP_TRY(jobs.commit(false));
-    }
-  }
-  package.model = RP_TRY(read_package(encode_package(package), *base)).model;
-  return {};
-}
-
-// Stores all that a start changes, in one transaction but for the bases.
-Result<OperatorTokens> store_startup(Jobs& jobs, std::vector<JobPackage> packages,
+// Stores all that a start changes. A job file that differs from its stored job changes nothing.
+Result<OperatorTokens> store_startup(Lanes& lanes, std::vector<JobPackage> packages,
                                      const ServeOptions& options, const ServerFolder& folder) {
   const std::string state = RP_TRY(name_of_state(options.state));
-  for (JobPackage& package : packages) {
-    if (check_unchanged(jobs, package.definition).ok()) RP_TRY(store_base(jobs, package));
+  if (lanes.is_shared()) {
+    RP_TRY(lanes.main()->borrow(
+        [&](Jobs& jobs, Time) { return check_not_emptied(jobs, jobs.lock(), state, folder); }));
   }
-  const Transaction transaction = jobs.lock();
-  if (jobs.is_shared()) RP_TRY(check_not_emptied(jobs, transaction, state, folder));
-  if (jobs.is_doomed()) return jobs.commit(false).error();
-  for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
-    const Status counted = job->count_lost_rounds(transaction, jobs.now());
-    if (!counted.ok() && !job->is_stopped_by_damage()) return counted.error();
+  for (const JobPackage& package : packages) {
+    const Lanes::Listed stored = lanes.find(package.definition.job.name);
+    const auto check = [&](ServedJob& job, Jobs&, Time) { return check_unchanged(job, package.definition); };
+    if (stored) RP_TRY(Lanes::visit(*stored, check));
   }
-  for (const JobPackage& package : packages) RP_TRY(check_unchanged(jobs, package.definition));
-  for (JobPackage& package : packages) RP_TRY(add_or_renew(jobs, transaction, std::move(package), folder));
-  OperatorTokens tokens = RP_TRY(store_operator_tokens(jobs, transaction, options, folder));
-  RP_TRY(jobs.commit(false));
-  if (jobs.is_shared() && !is_there(mark_of(state, folder))) RP_TRY(write_file(mark_of(state, folder), {}));
+  for (JobPackage& package : packages) RP_TRY(add_or_renew(lanes, std::move(package), options, folder));
+  OperatorTokens tokens;
+  RP_TRY(lanes.main()->borrow([&](Jobs& jobs, Time) -> Status {
+    tokens = RP_TRY(store_operator_tokens(jobs, jobs.lock(), options, folder));
+    return {};
+  }));
+  if (lanes.is_shared() && !is_there(mark_of(state, folder))) RP_TRY(write_file(mark_of(state, folder), {}));
   return tokens;
 }
 
-std::vector<JobLoop::Observer> observers_for(const ServerFolder& folder) {
+Result<std::unique_ptr<Lanes>> open_lanes(const postgres::Handles& handles, const ServeOptions& options,
+                                          const ServerFolder& folder) {
+  const auto remove_files = [&folder](const JobRecord& record) {
+    std::error_code ignored;
+    std::filesystem::remove_all(tensorboard_run(folder.tensorboard(), record), ignored);
+  };
+  return Lanes::open(handles ? handles(kNoJob) : RP_TRY(open_database(folder)),
+                     {folder.path(), handles, options.unmasker, remove_files});
+}
+
+// Uploads that wait must leave room for a round on each lane.
+JobLoop::Observer spool_watch(const Lanes& lanes, std::shared_ptr<http::Spool> spool) {
+  return [&lanes, spool = std::move(spool), last = Time()](JobLoop& loop, Jobs&, Time now) mutable {
+    if (&loop != lanes.main().get() || std::chrono::abs(now - last) < std::chrono::milliseconds(200)) return;
+    last = now;
+    int64_t bytes = 0;
+    for (const std::shared_ptr<JobLoop>& lane : lanes.all()) bytes += lane->bytes_for_a_round();
+    spool->leave_free(static_cast<uint64_t>(bytes));
+  };
+}
+
+std::vector<JobLoop::Observer> observers_for(const ServerFolder& folder,
+                                             const std::vector<JobLoop::Observer>& watches) {
   std::vector<JobLoop::Observer> observers = {flare_encoder(), unmasking(), strategy_steps(),
                                               background_evaluation()};
   if (folder.is_mine()) observers.push_back(tensorboard_writer(folder.tensorboard()));
+  observers.insert(observers.end(), watches.begin(), watches.end());
   return observers;
 }
 
@@ -168,19 +216,22 @@ std::vector<Route> all_routes(const OperatorTokens& tokens, WaitingParts& parts)
   return routes;
 }
 
-void warn_of_absent_strategies(const Jobs& jobs) {
-  for (const std::unique_ptr<ServedJob>& job : jobs.all()) {
-    if (job->has_strategy_step() && !job->strategy().hook && !is_over(job->state().phase))
-      log_event(LogLevel::kWarning, "no_strategy",
-                {{"job", job->record().name}, {"strategy", job->job().strategy.name}});
+void warn_of_absent_strategies(const Lanes& lanes) {
+  for (const Lanes::Listed& listed : lanes.jobs()) {
+    static_cast<void>(Lanes::visit(*listed, [](ServedJob& job, Jobs&, Time) {
+      if (job.has_strategy_step() && !job.strategy().hook && !is_over(job.state().phase))
+        log_event(LogLevel::kWarning, "no_strategy",
+                  {{"job", job.record().name}, {"strategy", job.job().strategy.name}});
+      return Status();
+    }));
   }
 }
 
-Status run_and_tell(http::Server& server, const ServeOptions& options, Router& router, JobLoop& loop) {
+Status run_and_tell(http::Server& server, const ServeOptions& options, Router& router, const Lanes& lanes) {
   const auto withdraw = [&](http::Server*) { options.on_listening(nullptr); };
   const std::unique_ptr<http::Server, decltype(withdraw)> lent(&server, withdraw);
   options.on_listening(&server);
-  return server.run(router, [&] { loop.ran_out_of_memory(kNoJob); });
+  return server.run(router, [&] { lanes.ran_out_of_memory(); });
 }
 
 }  // namespace
@@ -190,33 +241,30 @@ Status serve(ServeOptions options) {
   const bool is_new = !postgres::is_url(options.state) && !is_there(ServerFolder::database_in(options.state));
   std::vector<JobPackage> packages;
   if (is_new) packages = RP_TRY(package_jobs(options, nullptr));
-  std::unique_ptr<Database> shared;
+  postgres::Handles shared;
   if (postgres::is_url(options.state))
-    shared = RP_TRY(postgres::open(RP_TRY(postgres::address_of(options.state)), server_schema()));
+    shared = RP_TRY(postgres::open_handles(RP_TRY(postgres::address_of(options.state)), server_schema()));
   const ServerFolder folder = RP_TRY(shared ? ServerFolder::open(options.files, true).within("--files")
                                             : ServerFolder::open(options.state));
   if (options.http.spool.empty()) options.http.spool = folder.path();
   const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
 
-  std::unique_ptr<Jobs> jobs = RP_TRY(Jobs::open(shared ? std::move(shared) : RP_TRY(open_database(folder)),
-                                                 folder.path(), options.unmasker));
-  if (!is_new) packages = RP_TRY(package_jobs(options, jobs.get()));
-  const OperatorTokens tokens = RP_TRY(store_startup(*jobs, std::move(packages), options, folder));
-  jobs->resume();
+  const std::unique_ptr<Lanes> lanes = RP_TRY(open_lanes(shared, options, folder));
+  if (!is_new) packages = RP_TRY(package_jobs(options, lanes.get()));
+  const OperatorTokens tokens = RP_TRY(store_startup(*lanes, std::move(packages), options, folder));
+  std::vector<JobLoop::Observer> watches = {spool_watch(*lanes, server->spool())};
+  if (options.own_job) watches.push_back(RP_TRY(adopt_own_job(*lanes, *std::exchange(options.own_job, {}))));
+  warn_of_absent_strategies(*lanes);
+  return_free_memory();
 
   const std::shared_ptr<WaitingParts> parts =
-      jobs->is_shared() ? parts_in_database(server->spool()->budget) : parts_in_files(server->spool());
-  std::vector<JobLoop::Observer> observers = observers_for(folder);
-  observers.emplace_back([parts](JobLoop&, Jobs& swept, Time) { parts->sweep(swept); });
-  if (options.own_job) adopt_own_job(*jobs, *std::exchange(options.own_job, {}), observers);
-  warn_of_absent_strategies(*jobs);
-
-  const size_t count = jobs->all().size();
-  JobLoop loop(std::move(jobs), std::move(observers));
-  Router router(loop, all_routes(tokens, *parts), tokens);
-  log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"jobs", count}});
-  Status status = run_and_tell(*server, options, router, loop);
-  loop.stop();
+      shared ? parts_in_database(server->spool()->budget) : parts_in_files(server->spool());
+  watches.emplace_back([parts](JobLoop&, Jobs& swept, Time) { parts->sweep(swept); });
+  Router router(*lanes, all_routes(tokens, *parts), tokens);
+  lanes->start([&folder, watches] { return observers_for(folder, watches); });
+  log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"jobs", lanes->jobs().size()}});
+  Status status = run_and_tell(*server, options, router, *lanes);
+  lanes->stop();
   log_event(LogLevel::kInfo, "stopped");
   return status;
 }

@@ -8,6 +8,7 @@
 #include "services/server/core/package.h"
 #include "services/server/server_folder.h"
 #include "services/server/store/bases.h"
+#include "services/server/store/job_files.h"
 #include "services/server/store/schema.h"
 #include "services/server/store/table_copy.h"
 #include "services/sql/database_files.h"
@@ -65,10 +66,35 @@ Status copy_bases(Database& source, Database& target, const Transaction& transac
   return {};
 }
 
+// The jobs that have files of their own join the others. Each is as it was at one moment.
+Result<int64_t> copy_jobs(Database& source, Database& target, const Transaction& transaction,
+                          const StateCopyOptions& options) {
+  int64_t rows = 0;
+  int64_t next = kNoJob;
+  for (const auto& [key, id] : read_jobs_apart(source)) {
+    const Result<std::unique_ptr<Database>> own = JobFiles(options.from).open(id, Access::kSnapshot);
+    if (!own.ok() && options.allows_damage) continue;
+    if (!own.ok()) {
+      return invalid(own.error().message,
+                     ". Nothing was copied. If that job has just been deleted, run the same command again; "
+                     "--allow-damage copies the state without its file");
+    }
+    rows += copy_rows(source, target, transaction, {std::exchange(next, key + 1), key - 1});
+    rows += copy_rows(**own, target, transaction, {key, key});
+    RP_TRY((*own)->commit());
+  }
+  rows += copy_rows(source, target, transaction, {next, std::numeric_limits<int64_t>::max()});
+  transaction.write("DELETE FROM notes WHERE job = ? AND name = ?", {kNoJob, kMovedNote});
+  if (source.failure()) return *source.failure();
+  return rows;
+}
+
 Status copy_database(std::unique_ptr<Database> source, std::unique_ptr<Database> target,
                      const StateCopyOptions& options, StateCopy& done) {
   const Transaction transaction = target->lock();
-  done.rows = RP_TRY(copy_tables(*source, *target, transaction, done.to));
+  if (has_any_row(*target))
+    return invalid(done.to, ": it already holds a server's state; copy to an empty database");
+  done.rows = RP_TRY(copy_jobs(*source, *target, transaction, options));
   done.jobs = std::ssize(read_job_ids(*target));
   RP_TRY(copy_bases(*source, *target, transaction, options, done.from));
   if (!options.allows_damage) RP_TRY(verify_jobs(*target, done.from));

@@ -1,6 +1,16 @@
 #include "services/sql/database.h"
 
+#include <mutex>
+#include <set>
+
 namespace redpoll {
+
+const char* interned(std::string sql) {
+  static std::mutex mutex;
+  static std::set<std::string> statements;
+  const std::lock_guard lock(mutex);
+  return statements.insert(std::move(sql)).first->c_str();
+}
 
 std::chrono::milliseconds wall_time() {
   return std::chrono::floor<std::chrono::milliseconds>(std::chrono::system_clock::now().time_since_epoch());

@@ -43,6 +43,9 @@ class SqlRow {
   std::span<const SqlValue> values_;
 };
 
+/// The lasting address of a statement that was put together, as `Database::read` needs one. For a few only.
+const char* interned(std::string sql);
+
 /// The real clock, since 1970.
 std::chrono::milliseconds wall_time();
 
@@ -55,6 +58,7 @@ struct Schema {
   const char* owner = "";            // for messages, such as "server"
   const char* remedy = "";           // what to do about a database that is lost or damaged
   const char* postgres_tuning = "";  // statements that follow the first step on PostgreSQL
+  const char* large_tables = "";     // those that `reclaim_space` shrinks there, with commas between
 
   /// Whether tables that have had so many steps can be read. With `may_be_empty`, no tables will do too.
   Status check(int64_t version, bool may_be_empty) const;
@@ -142,6 +146,12 @@ class Database {
   /// Makes `commit` also remove every deleted or replaced row from the database's files. While a reader still
   /// needs those, it falls to a later `commit`. PostgreSQL's files are beyond a client's reach.
   virtual void wipe_history() {}
+  /// Gives the room of deleted rows back to the file system, as far as it can. Call it between transactions.
+  virtual void reclaim_space() = 0;
+  /// Lets go of cached pages.
+  virtual void release_memory() {}
+  /// A snapshot of an earlier release's database lacks the later tables.
+  virtual bool has_table(std::string_view name) = 0;
 
   /// Dooms the transaction, as when what was read makes no sense.
   void fail(Error error, Cause cause = Cause::kStorage);
@@ -155,7 +165,8 @@ class Database {
   int64_t work_tag() const { return work_tag_; }
 
   virtual bool is_shared() const { return false; }
-  /// Whether another process has committed since this was last asked. It costs no round trip.
+  /// Whether another process may have committed under this lock since this was last asked. It costs no round
+  /// trip.
   virtual bool has_news() { return false; }
   /// Gives a holder of the lock this much longer than usual, before others take it for frozen.
   virtual void extend_timeouts(std::chrono::milliseconds /*extra*/) {}

@@ -14,8 +14,9 @@ namespace redpoll {
 namespace {
 
 // Each page of the log costs two system calls, so a sum wants large pages; a task's row wants small ones.
+constexpr const char* kFormat = "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL";
 constexpr const char* kSettings =
-    "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
     "PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -16384; PRAGMA secure_delete = ON;"
     "PRAGMA temp_store = MEMORY;"
     // On Apple's systems a plain fsync leaves the data in the drive's cache.
@@ -84,7 +85,7 @@ class Sqlite final : public Database {
     serves ? connect("mode=rw") : connect_to_read();
     // Before the settings, which would change a file that is not ours.
     const int64_t version = checked_version(is_new);
-    const bool counts_commits = read_integer("SELECT count(*) FROM sqlite_master WHERE name = 'commits'") > 0;
+    const bool counts_commits = has_table("commits");
     const int64_t commits = counts_commits ? stored_commits() : 0;
     if (commits < recorded) {
       fail(lost(text("it has ", commits, " of the ", *recorded, " commits that ",
@@ -95,6 +96,7 @@ class Sqlite final : public Database {
     if (!serves) return {};
 
     RP_TRY(files_.keep_private());
+    if (version == 0) execute(kFormat);
     execute(kSettings);
     if (failure()) return *failure();
     sqlite3_db_config(handle_, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, nullptr);
@@ -114,6 +116,25 @@ class Sqlite final : public Database {
   }
 
   void wipe_history() override { must_wipe_ = true; }
+
+  void reclaim_space() override {
+    // A file of an earlier release must be written anew once, before it can shrink.
+    const bool can_shrink = read_integer("PRAGMA auto_vacuum") != 0;
+    if (!commit().ok()) return;
+    if (can_shrink) {
+      sqlite3_exec(handle_, "PRAGMA incremental_vacuum", nullptr, nullptr, nullptr);
+    } else {
+      drop_free_pages();
+    }
+    empty_log();
+    files_.remember();
+  }
+
+  void release_memory() override { sqlite3_db_release_memory(handle_); }
+
+  bool has_table(std::string_view name) override {
+    return read_integer("SELECT count(*) FROM sqlite_master WHERE name = ?", {name}) > 0;
+  }
 
  private:
   Error lost(std::string_view what) const {
@@ -152,9 +173,10 @@ class Sqlite final : public Database {
   }
 
   // Release 0.1.0 left deleted rows in free pages. VACUUM needs room for a copy of the database, so its
-  // failure is logged and does not stop the start.
+  // failure is only logged.
   void drop_free_pages() {
-    if (sqlite3_exec(handle_, "PRAGMA temp_store = FILE; VACUUM", nullptr, nullptr, nullptr) != SQLITE_OK)
+    constexpr const char* kVacuum = "PRAGMA temp_store = FILE; PRAGMA auto_vacuum = INCREMENTAL; VACUUM";
+    if (sqlite3_exec(handle_, kVacuum, nullptr, nullptr, nullptr) != SQLITE_OK)
       log_event(LogLevel::kError, "free_pages_not_wiped", {{"error", sqlite3_errmsg(handle_)}});
     execute("PRAGMA temp_store = MEMORY");
   }

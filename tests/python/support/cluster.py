@@ -1,6 +1,7 @@
 """Real PostgreSQL, replicas and nginx on loopback."""
 
 import itertools
+import os
 import shutil
 import signal
 import socket
@@ -126,4 +127,47 @@ class Nginx(Server):
 
     def __exit__(self, *_):
         self.stop()
+        shutil.rmtree(self.folder)
+
+
+class PgBouncer:
+    """In transaction mode, with so many sessions for all of its clients."""
+
+    def __init__(self, postgres, url, sessions):
+        self.port, name = free_port(), url.rpartition("/")[2]
+        self.url = url.replace(f":{postgres.port}/", f":{self.port}/")
+        self.config = (
+            f"[databases]\n{name} = host=127.0.0.1 port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n"
+            f"default_pool_size = {sessions}\n"
+        )
+
+    def start(self):
+        command = [
+            "/usr/sbin/pgbouncer",
+            "--quiet",
+            *["--user=nobody"] * (os.geteuid() == 0),
+            "pgbouncer.ini",
+        ]
+        self.process = subprocess.Popen(command, cwd=self.folder)
+        wait_for(lambda: self.process.poll() is not None or psql(self.url, "SELECT 1", check=False))
+        assert self.process.poll() is None
+
+    def restart(self):
+        self.process.kill()
+        self.process.wait()
+        self.start()
+
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp())
+        self.folder.chmod(0o755)
+        (self.folder / "pgbouncer.ini").write_text(self.config)
+        (self.folder / "users").write_text(f'"redpoll" "{PASSWORD}"\n')
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
         shutil.rmtree(self.folder)

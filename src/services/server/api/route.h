@@ -1,5 +1,5 @@
-// What a route is: a plain function from a request and the jobs to an answer. The job loop calls it on its
-// one thread, inside a transaction that many requests share.
+// What a route is: a plain function from a request and the jobs to an answer. The loop of the job's lane
+// calls it, inside a transaction that many requests share.
 #pragma once
 
 #include <functional>
@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "services/server/core/job_loop.h"
+#include "services/server/core/lanes.h"
 
 namespace redpoll {
 
@@ -16,8 +16,9 @@ namespace redpoll {
 struct Call {
   const http::Request& request;
   std::span<const std::string> parameters;  // what stands for each "{}" of the pattern
-  Jobs& jobs;
+  Jobs& jobs;  // of the lane: that of the job which the request names, or else the main one
   Time now;
+  Lanes& lanes;
 };
 
 struct Route {
@@ -31,6 +32,8 @@ struct Route {
   bool admin = false;
   /// In place of a 503, when the transaction could not be stored.
   std::function<http::Response()> unavailable;
+  /// The id or name of the request's job, for a route that does not have that in its path.
+  std::function<std::string(const http::Request&)> job_of;
 };
 
 /// A device that does not meet a job's requirements is told to wait at least so long.

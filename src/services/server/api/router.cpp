@@ -40,13 +40,20 @@ std::optional<std::string> device_origin(const http::Request& request) {
 }
 
 // For an unknown job, any job's origins count, so that a page can learn that its job is not there yet.
-bool allows_origin(Jobs& jobs, const std::string& name, const std::string& origin) {
-  const auto lists = [&](const auto& job) {
-    return std::ranges::any_of(job->job().serving.origins,
+bool allows_origin(const Lanes& lanes, const ServedJob* served, const std::string& origin) {
+  const auto lists = [&](const Job& job) {
+    return std::ranges::any_of(job.serving.origins,
                                [&](const std::string& one) { return one == origin || one == "*"; });
   };
-  const ServedJob* job = jobs.find(name);
-  return job != nullptr ? lists(job) : std::ranges::any_of(jobs.all(), lists);
+  if (served != nullptr) return lists(served->job());
+  return std::ranges::any_of(lanes.jobs(), [&](const Lanes::Listed& listed) {
+    return listed->definition.ok() && lists(listed->definition->job);
+  });
+}
+
+std::shared_ptr<JobLoop> lane_of(const Lanes& lanes, const std::string& job) {
+  const Lanes::Listed listed = lanes.find(job);
+  return listed ? listed->lane : lanes.main();
 }
 
 }  // namespace
@@ -78,28 +85,68 @@ std::variant<Router::Match, http::Response> Router::match(const http::Request& r
 std::optional<http::Response> Router::builtin_response(const std::vector<std::string>& path) const {
   if (path != std::vector<std::string>{"healthz"}) return dashboard_file(path);
   // Anyone may ask, so the cause is left to the log and the admin's routes.
-  if (!loop_.storage_trouble()) return http::json_response(R"({"status":"ok"})");
+  if (!lanes_.has_storage_trouble()) return http::json_response(R"({"status":"ok"})");
   return http::refusal_for({ErrorKind::kIo, "the server cannot store anything just now"});
+}
+
+std::string Router::job_of(const Match& matched, const http::Request& request) const {
+  if (!lanes_.is_shared() && lanes_.has_only_main()) return "";
+  const Route& route = *matched.route;
+  if (route.job_of) return route.job_of(request);
+  const bool names_job =
+      route.pattern.starts_with("/v1/jobs/{}") || route.pattern.starts_with("/v1/admin/jobs/{}");
+  return names_job ? matched.parameters[0] : "";
+}
+
+// `job` is an id or a name, or empty for the main lane.
+void Router::dispatch(const std::string& job, JobLoop::Work work, bool is_brief) {
+  if (lanes_.is_shared() && !job.empty()) return dispatch_on_replica(job, std::move(work));
+  const std::shared_ptr<JobLoop> lane = job.empty() ? lanes_.main() : lane_of(lanes_, job);
+  if (lane != lanes_.main()) work.respond = surely(std::move(work.respond));
+  is_brief ? lane->run_soon(std::move(work)) : lane->post(std::move(work));
+}
+
+// Another replica may have just added the job, or a later one of its name. So unless it is found running, or
+// by its id, the request waits for the catalogue to be read again.
+void Router::dispatch_on_replica(const std::string& job, JobLoop::Work work) {
+  work.respond = surely(std::move(work.respond));
+  const auto second_try =
+      std::make_shared<JobLoop::Work>(JobLoop::Work{.run = std::move(work.run),
+                                                    .unavailable = work.unavailable,
+                                                    .on_stored_state = work.on_stored_state,
+                                                    .may_change = work.may_change});
+  work.run = [&lanes = lanes_, job, second_try](Jobs& jobs, Time now) {
+    const ServedJob* found = jobs.find(job);
+    if (found != nullptr && (found->record().id == job || !is_over(found->state().phase)))
+      return second_try->run(jobs, now);
+    return Answer::elsewhere([&lanes, job, second_try](http::Respond respond) {
+      second_try->respond = std::move(respond);
+      lanes.when_up_to_date([&lanes, job, second_try] { lane_of(lanes, job)->post(std::move(*second_try)); });
+    });
+  };
+  lane_of(lanes_, job)->post(std::move(work));
 }
 
 // Responds with the answer to a preflight if the origin is allowed, and otherwise with a refusal.
 void Router::check_origin(const std::string& job, const std::string& origin, http::Respond respond) {
-  loop_.run_soon(
-      {.run =
-           [=](Jobs& jobs, Time now) {
-             if (allows_origin(jobs, job, origin)) return Answer::at_once(http::preflight());
-             constexpr size_t kMaxLoggedOrigin = 300;
-             const std::string shown = origin.substr(0, kMaxLoggedOrigin);
-             if (ServedJob* served = jobs.find(job)) {
-               served->activity().complain(funnel::kOriginRefused, funnel::cohort_of({}),
-                                           {.time = now, .detail = shown});
-             } else {
-               log_event(LogLevel::kWarning, funnel::kOriginRefused, {{"job", job}, {"detail", shown}});
-             }
-             return Answer::at_once(
-                 http::refusal(403, "origin_refused", "the job's devices.origins does not list this page's"));
-           },
-       .respond = std::move(respond)});
+  dispatch(job,
+           {.run =
+                [this, job, origin](Jobs& jobs, Time now) {
+                  if (allows_origin(lanes_, jobs.find(job), origin))
+                    return Answer::at_once(http::preflight());
+                  constexpr size_t kMaxLoggedOrigin = 300;
+                  const std::string shown = origin.substr(0, kMaxLoggedOrigin);
+                  if (ServedJob* served = jobs.find(job)) {
+                    served->activity().complain(funnel::kOriginRefused, funnel::cohort_of({}),
+                                                {.time = now, .detail = shown});
+                  } else {
+                    log_event(LogLevel::kWarning, funnel::kOriginRefused, {{"job", job}, {"detail", shown}});
+                  }
+                  return Answer::at_once(http::refusal(
+                      403, "origin_refused", "the job's devices.origins does not list this page's"));
+                },
+            .respond = std::move(respond)},
+           true);
 }
 
 void Router::admit(const http::Request& head, std::function<void(http::Admission)> decide) {
@@ -137,35 +184,38 @@ void Router::admit_routed(const http::Request& head, std::function<void(http::Ad
   // The loop delivers only responses, so the decision goes beside one. If the transaction fails there is no
   // decision, and the loop's response is the refusal.
   const auto admission = std::make_shared<std::optional<http::Admission>>();
-  loop_.run_soon({.run =
-                      [head, matched, admission](Jobs& jobs, Time now) {
-                        http::Admission decided = matched.route->admit({head, matched.parameters, jobs, now});
-                        if (!jobs.is_doomed()) *admission = std::move(decided);
-                        return Answer::at_once({});
-                      },
-                  .respond =
-                      [decide = std::move(decide), admission](http::Response failure) {
-                        decide(*admission ? std::move(**admission)
-                                          : http::Admission{.refusal = std::move(failure)});
-                      },
-                  .unavailable = matched.route->unavailable});
+  dispatch(
+      job_of(matched, head),
+      {.run =
+           [this, head, matched, admission](Jobs& jobs, Time now) {
+             http::Admission decided = matched.route->admit({head, matched.parameters, jobs, now, lanes_});
+             if (!jobs.is_doomed()) *admission = std::move(decided);
+             return Answer::at_once({});
+           },
+       .respond =
+           [decide = std::move(decide), admission](http::Response failure) {
+             decide(*admission ? std::move(**admission) : http::Admission{.refusal = std::move(failure)});
+           },
+       .unavailable = matched.route->unavailable},
+      true);
 }
 
 void Router::handle_routed(http::Request request, http::Respond respond) {
   std::variant<Match, http::Response> found = match(request);
   if (auto* response = std::get_if<http::Response>(&found)) return respond(std::move(*response));
+  const std::string job = job_of(std::get<Match>(found), request);
   auto& [route, parameters] = std::get<Match>(found);
   const bool is_brief = request.body.view.size() <= kBriefBody;
   JobLoop::Work work{.run =
-                         [route = route, parameters = std::move(parameters), request = std::move(request)](
-                             Jobs& jobs, Time now) {
-                           return route->answer({request, parameters, jobs, now});
+                         [this, route = route, parameters = std::move(parameters),
+                          request = std::move(request)](Jobs& jobs, Time now) {
+                           return route->answer({request, parameters, jobs, now, lanes_});
                          },
                      .respond = std::move(respond),
                      .unavailable = route->unavailable,
                      .on_stored_state = route->admin,
                      .may_change = route->method != "GET"};
-  is_brief ? loop_.run_soon(std::move(work)) : loop_.post(std::move(work));
+  dispatch(job, std::move(work), is_brief);
 }
 
 }  // namespace redpoll

@@ -1,5 +1,5 @@
 // The server's HTTP handler: it finds a request's route, checks the admin token and the origin, and runs the
-// route on the job loop.
+// route on its job's lane.
 #pragma once
 
 #include <string>
@@ -13,9 +13,9 @@ namespace redpoll {
 /// server.
 class Router final : public http::Handler {
  public:
-  /// The loop must outlive it, and be stopped before it is destroyed.
-  Router(JobLoop& loop, std::vector<Route> routes, OperatorTokens tokens)
-      : loop_(loop), routes_(std::move(routes)), tokens_(std::move(tokens)) {}
+  /// The lanes must outlive it, and be stopped before it is destroyed.
+  Router(Lanes& lanes, std::vector<Route> routes, OperatorTokens tokens)
+      : lanes_(lanes), routes_(std::move(routes)), tokens_(std::move(tokens)) {}
 
   void admit(const http::Request& head, std::function<void(http::Admission)> decide) override;
   void handle(http::Request request, http::Respond respond) override;
@@ -28,11 +28,14 @@ class Router final : public http::Handler {
 
   std::variant<Match, http::Response> match(const http::Request& request) const;
   std::optional<http::Response> builtin_response(const std::vector<std::string>& path) const;
+  std::string job_of(const Match& matched, const http::Request& request) const;
+  void dispatch(const std::string& job, JobLoop::Work work, bool is_brief);
+  void dispatch_on_replica(const std::string& job, JobLoop::Work work);
   void admit_routed(const http::Request& head, std::function<void(http::Admission)> decide);
   void handle_routed(http::Request request, http::Respond respond);
   void check_origin(const std::string& job, const std::string& origin, http::Respond respond);
 
-  JobLoop& loop_;
+  Lanes& lanes_;
   std::vector<Route> routes_;
   OperatorTokens tokens_;
 };

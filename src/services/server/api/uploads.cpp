@@ -71,9 +71,12 @@ Result<Answer> try_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Ma
   const UploadTerms terms = job.upload_terms(*assets);
   Update& update = job.scratch_update();
   Upload upload{.device = sent.device, .task = sent.task, .update = &update};
-  upload.fault = RP_TRY(protocol::decode_update(std::get<SharedBytes>(body).view, *assets->package.model,
-                                                assets->package.layout, update, terms));
-  body = SharedBytes();  // closing the round needs the memory
+  SharedBytes& bytes = std::get<SharedBytes>(body);
+  upload.fault = RP_TRY(
+      protocol::decode_update(bytes.view, *assets->package.model, assets->package.layout, update, terms));
+  // Closing the round needs the memory.
+  consume(bytes, bytes.view.size());
+  bytes = {};
   if (terms.takes_rows && !upload.fault) drop_unchanged_rows(update, assets->package.layout);
   const std::optional<TaskRow> task = terms.is_masked() ? job.store().task(sent.task) : std::nullopt;
   // What is too late for a synchronous round is surplus, and need not wait for a strategy to hear so.

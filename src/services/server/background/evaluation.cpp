@@ -34,9 +34,11 @@ struct VersionScores {
   CustomScores custom;
 };
 
-Result<VersionScores> score_weights(const JobAssets& assets, ByteView weights, const CustomMetrics& metrics,
+Result<VersionScores> score_weights(const JobAssets& assets, const WeightsFile& weights,
+                                    const CustomMetrics& metrics,
                                     const std::function<bool()>& cancelled) try {
-  auto model = std::make_shared<const Model>(RP_TRY(model_with_weights(assets, weights)));
+  auto model =
+      std::make_shared<const Model>(RP_TRY(model_with_weights(assets, *weights.bytes, weights.bytes)));
   Trainer trainer = RP_TRY(Trainer::create(model));
   const Dataset& dataset = *assets.package.evaluation;
   const int64_t step = RP_TRY(plan_scoring(trainer, dataset)).batch_size;
@@ -119,7 +121,7 @@ class Scorer : public std::enable_shared_from_this<Scorer> {
       yield_to_devices();
       const auto cancelled = [&] { return loop.is_stopping() || self->is_cancelled_; };
       self->note_unfinished(loop, unfinished + "|");
-      const Result<VersionScores> outcome = score_weights(*assets, *file.bytes, metrics, cancelled);
+      const Result<VersionScores> outcome = score_weights(*assets, file, metrics, cancelled);
       self->note_unfinished(loop, "");
       if (outcome.ok() || outcome.error().kind != ErrorKind::kCancelled) return self->finish(loop, outcome);
       self->post(loop, [](ServedJob&, Time) {});

@@ -70,8 +70,8 @@ int64_t settle_device_scores(ServedJob& job, int64_t settled, Time now) {
 class EventWriter : public std::enable_shared_from_this<EventWriter> {
  public:
   EventWriter(const JobRecord& record, const std::string& folder)
-      : path_(text(folder, "/", as_file_name(record.name), "-", record.id.substr(0, 8),
-                   "/events.out.tfevents.", record.created / 1s, ".redpoll")),
+      : path_(
+            text(tensorboard_run(folder, record), "/events.out.tfevents.", record.created / 1s, ".redpoll")),
         job_id_(record.id),
         created_(record.created) {}
 
@@ -161,6 +161,10 @@ class EventWriter : public std::enable_shared_from_this<EventWriter> {
 };
 
 }  // namespace
+
+std::string tensorboard_run(const std::string& folder, const JobRecord& record) {
+  return text(folder, "/", as_file_name(record.name), "-", record.id.substr(0, 8));
+}
 
 JobLoop::Observer tensorboard_writer(const std::string& folder) {
   return follow_each_job<EventWriter>(folder);

@@ -1,5 +1,7 @@
 #include "services/server/core/job_loop.h"
 
+#include "services/common/log.h"
+
 namespace redpoll {
 namespace {
 
@@ -7,6 +9,7 @@ using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
 constexpr auto kMaintainEvery = 250ms;
+constexpr auto kDoze = 2000ms;  // more, for a job that has ended
 constexpr auto kCountsEvery = 5s;
 constexpr auto kSharedCountsEvery = 1s;  // the dashboard may be reading another replica
 // Group commit. A commit costs about as much as a few uploads, so while requests come together, commits are
@@ -34,6 +37,19 @@ http::Response unavailable(const JobLoop::Work& work, const std::string& cause) 
 
 }  // namespace
 
+http::Respond surely(http::Respond respond) {
+  const std::shared_ptr<http::Respond> pending(
+      new http::Respond(std::move(respond)), [](http::Respond* left) {
+        const std::unique_ptr<http::Respond> owned(left);
+        try {
+          if (*left) (*left)(http::refusal_for({ErrorKind::kIo, "the request was dropped; try again"}));
+        } catch (const std::bad_alloc&) {
+          log_event(LogLevel::kError, "out_of_memory");
+        }
+      });
+  return [pending](http::Response response) { std::exchange(*pending, nullptr)(std::move(response)); };
+}
+
 Answer Answer::at_once(http::Response response) {
   Answer answer(std::move(response));
   answer.waits = false;
@@ -53,12 +69,55 @@ Answer Answer::back(std::function<Answer(Jobs&, Time)> work) {
   return answer;
 }
 
-JobLoop::JobLoop(std::unique_ptr<Jobs> jobs, std::vector<Observer> observers)
-    : is_replica_(jobs->is_shared()),
-      jobs_(std::move(jobs)),
-      observers_(std::move(observers)),
-      trouble_(jobs_->storage_trouble()),
-      thread_([this] { serve(); }) {}
+Answer Answer::elsewhere(std::function<void(http::Respond)> work) {
+  Answer answer;
+  answer.other_work = std::move(work);
+  return answer;
+}
+
+JobLoop::JobLoop(std::unique_ptr<Jobs> jobs, Kind kind)
+    : is_replica_(jobs->is_shared()), kind_(kind), jobs_(std::move(jobs)) {
+  while (workers_.size() < static_cast<size_t>(WorkQueue::kCount)) workers_.emplace_back(kind == Kind::kMain);
+}
+
+void JobLoop::start(std::vector<Observer> observers) {
+  const std::lock_guard jobs_lock(jobs_mutex_);
+  jobs_->resume();
+  observers_ = std::move(observers);
+  {
+    const std::lock_guard lock(mutex_);
+    trouble_ = jobs_->storage_trouble();
+  }
+  thread_ = std::thread([this] { serve(); });
+}
+
+// A busy loop would otherwise take the mutex again before anyone else has woken.
+std::unique_lock<std::mutex> JobLoop::lock_out_the_loop() {
+  ++borrowers_;
+  std::unique_lock jobs_lock(jobs_mutex_);
+  --borrowers_;
+  return jobs_lock;
+}
+
+Status JobLoop::borrow(const std::function<Status(Jobs&, Time)>& work) {
+  const std::unique_lock jobs_lock = lock_out_the_loop();
+  if (jobs_->has_changes() || jobs_->is_doomed() || !held_.empty()) commit();
+  Status status;
+  jobs_->guarded([&] { jobs_->follow_others(); });
+  jobs_->guarded([&] { status = work(*jobs_, jobs_->now()); });
+  const Status stored = commit_and_release(false);
+  if (jobs_->has_changes()) wake();
+  return stored.ok() ? status : stored;
+}
+
+void JobLoop::let_go(int64_t job) {
+  const std::unique_lock jobs_lock = lock_out_the_loop();
+  jobs_->let_go(job);
+}
+
+void JobLoop::wake() {
+  post({.run = [](Jobs&, Time) { return Answer::at_once({}); }});
+}
 
 void JobLoop::post(Work work) {
   {
@@ -71,7 +130,8 @@ void JobLoop::post(Work work) {
 
 void JobLoop::run_soon(Work work) {
   std::unique_lock jobs_lock(jobs_mutex_, std::defer_lock);
-  if (work.on_stored_state || is_replica_ || !asleep_ || !jobs_lock.try_lock() || jobs_->is_doomed())
+  if (work.on_stored_state || is_replica_ || kind_ != Kind::kMain || !asleep_ || !jobs_lock.try_lock() ||
+      jobs_->is_doomed())
     return post(std::move(work));
   Answer answer = answer_to(work);
   const bool waits = answer.waits || jobs_->is_doomed();
@@ -83,7 +143,7 @@ void JobLoop::run_soon(Work work) {
     jobs_lock.unlock();
     release(std::move(work), std::move(answer));
   }
-  if (must_wake) post({.run = [](Jobs&, Time) { return Answer::at_once({}); }});
+  if (must_wake) wake();
 }
 
 void JobLoop::post_for_job(std::string job_id, std::function<void(ServedJob&, Time)> work,
@@ -121,12 +181,16 @@ std::optional<Error> JobLoop::storage_trouble() const {
   return trouble_;
 }
 
-void JobLoop::stop() {
+void JobLoop::begin_to_stop() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
   arrived_.notify_one();
+}
+
+void JobLoop::stop() {
+  begin_to_stop();
   if (thread_.joinable()) thread_.join();
   for (BackgroundWorker& worker : workers_) worker.stop();
 }
@@ -139,10 +203,13 @@ void JobLoop::serve() {
   std::unique_lock jobs_lock(jobs_mutex_);
   for (bool goes_on = true; goes_on;) {
     will_commit_ = jobs_->has_changes();
-    const Clock::time_point until = wake_time(next_maintenance);
+    const bool dozes = kind_ == Kind::kOfOneJob && jobs_->is_dormant();
+    const Clock::time_point until = wake_time(next_maintenance + (dozes ? kDoze : 0ms));
     jobs_lock.unlock();
     goes_on = take(batch, until);
+    while (borrowers_ > 0) std::this_thread::sleep_for(100us);
     jobs_lock.lock();
+    must_follow_ = true;
     try {
       perform_or_gather(batch, !goes_on);
       const Clock::time_point now = Clock::now();
@@ -205,7 +272,7 @@ void JobLoop::perform(Work work) {
 
 Answer JobLoop::answer_to(Work& work) {
   Answer answer;
-  jobs_->guarded([&] { jobs_->follow_others(); });
+  if (std::exchange(must_follow_, false)) jobs_->guarded([&] { jobs_->follow_others(); });
   jobs_->guarded([&] { answer = work.run(*jobs_, jobs_->now()); });
   work.job = jobs_->current_job();
   // A request's body goes with its function, and need not wait for the disk.
@@ -224,7 +291,10 @@ void JobLoop::maintain(bool counts_too) {
   observe();
 }
 
-void JobLoop::commit(bool counts_too) {
+// A failure has reached those who waited for it.
+void JobLoop::commit(bool counts_too) { static_cast<void>(commit_and_release(counts_too)); }
+
+Status JobLoop::commit_and_release(bool counts_too) {
   if (const int64_t job = starved_job_.exchange(kNoneStarved); job != kNoneStarved)
     jobs_->ran_out_of_memory(job);
   // Whatever goes wrong below, these must not go with a later transaction.
@@ -251,6 +321,7 @@ void JobLoop::commit(bool counts_too) {
     Answer answer = stored ? std::move(held.answer) : Answer(unavailable(held.work, cause()));
     release(std::move(held.work), std::move(answer));
   }
+  return outcome;
 }
 
 void JobLoop::observe() {
@@ -274,6 +345,8 @@ void JobLoop::release(Work work, Answer answer) {
             release(work, http::refusal_for({ErrorKind::kIo, text("the server failed: ", error.what())}));
           }
         });
+  } else if (answer.other_work) {
+    answer.other_work(std::move(work.respond));
   } else if (work.respond) {
     work.respond(std::move(answer.response));
   }

@@ -1,8 +1,7 @@
-// The one thread that owns the jobs, with group commit: it runs work in batches, stores each batch in one
+// The thread that owns a lane's jobs, with group commit: it runs work in batches, stores each batch in one
 // transaction, and only then lets the replies go. So whatever is acknowledged is durable.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <deque>
@@ -23,6 +22,7 @@ enum class WorkQueue : uint8_t {
   kEvaluation,
   kUnmasker,
   kStrategy,
+  kCount,  // of those above
 };
 
 /// What work on the loop returns: a response, or the next step towards one.
@@ -38,13 +38,19 @@ struct Answer {
   static Answer later(WorkQueue queue, std::function<Answer()> work);
   /// For such work to return, to go on with the jobs on the loop's thread.
   static Answer back(std::function<Answer(Jobs&, Time now)> work);
+  /// Once the transaction is stored, `work` takes the request over, and must see that it gets its response.
+  static Answer elsewhere(std::function<void(http::Respond)> work);
 
   http::Response response;  // sent once the transaction is stored
   bool waits = true;
   WorkQueue queue = WorkQueue::kAdmin;
   std::function<Answer()> slow_work;
   std::function<Answer(Jobs&, Time)> loop_work;
+  std::function<void(http::Respond)> other_work;
 };
+
+/// The same, but it gives a 503 by itself if it is dropped uncalled, as by a lane whose job was deleted.
+http::Respond surely(http::Respond respond);
 
 /// Any threads may call it.
 class JobLoop {
@@ -62,15 +68,26 @@ class JobLoop {
   /// that background work can follow the jobs.
   using Observer = std::function<void(JobLoop&, Jobs&, Time now)>;
 
-  JobLoop(std::unique_ptr<Jobs> jobs, std::vector<Observer> observers);
+  enum class Kind : uint8_t { kMain, kOfOneJob };
+
+  explicit JobLoop(std::unique_ptr<Jobs> jobs, Kind kind = Kind::kMain);
   JobLoop(const JobLoop&) = delete;
   JobLoop& operator=(const JobLoop&) = delete;
   ~JobLoop() { stop(); }
 
+  /// Resumes the jobs, and starts its thread.
+  void start(std::vector<Observer> observers);
+  /// Runs `work` on the caller's thread, in a transaction of its own, also before `start`. It waits for the
+  /// loop, so the caller must be none that a loop waits for.
+  Status borrow(const std::function<Status(Jobs&, Time now)>& work);
+  /// `Jobs::let_go`. It waits likewise.
+  void let_go(int64_t job);
+
+  /// Once it stops, the work is dropped.
   void post(Work work);
   /// For brief work, which costs less than waking a thread: if the loop is asleep, the work runs on the
-  /// caller's thread, which may get the response before this returns. It never waits for a commit or a shared
-  /// database.
+  /// caller's thread, which may get the response before this returns. It never waits for a commit, a shared
+  /// database or a large job.
   void run_soon(Work work);
   /// For background work to come back to a job. `done` follows on the loop's thread, also if the job is gone
   /// or a failed transaction has dropped `work`; after a failed commit it runs once more.
@@ -88,8 +105,11 @@ class JobLoop {
   /// Why the latest write failed, until one succeeds.
   std::optional<Error> storage_trouble() const;
 
+  int64_t bytes_for_a_round() const { return jobs_->bytes_for_a_round(); }
+
   /// Stores what has been posted, drops background work that has not started, and waits for the rest.
   void stop();
+  void begin_to_stop();
 
  private:
   struct Held {
@@ -98,6 +118,7 @@ class JobLoop {
   };
 
   void serve();
+  void wake();
   std::chrono::steady_clock::time_point wake_time(
       std::chrono::steady_clock::time_point next_maintenance) const;
   bool take(std::deque<Work>& batch, std::chrono::steady_clock::time_point until);
@@ -108,11 +129,15 @@ class JobLoop {
   void run_with_retries(WorkQueue queue, int64_t job, std::function<void()> work);
   void maintain(bool counts_too);
   void commit(bool counts_too = false);
+  Status commit_and_release(bool counts_too);
   void observe();
   void release(Work work, Answer answer);
+  std::unique_lock<std::mutex> lock_out_the_loop();
 
   const bool is_replica_;
-  std::mutex jobs_mutex_;  // whoever holds it may use the members down to the next mutex
+  const Kind kind_;
+  std::atomic<int> borrowers_ = 0;  // that wait for the next mutex
+  std::mutex jobs_mutex_;           // whoever holds it may use the members down to the next mutex
   std::unique_ptr<Jobs> jobs_;
   std::vector<Observer> observers_;
   std::deque<Work> gathered_;
@@ -121,6 +146,7 @@ class JobLoop {
   std::chrono::steady_clock::time_point held_since_;
   std::chrono::steady_clock::time_point next_commit_;
   std::chrono::steady_clock::time_point keeps_spacing_until_;
+  bool must_follow_ = false;  // work has come since the other replicas' changes were read
   bool will_commit_ = false;  // the loop's thread wakes for that by itself
 
   mutable std::mutex mutex_;
@@ -132,7 +158,7 @@ class JobLoop {
   static constexpr int64_t kNoneStarved = -1;
   std::atomic<int64_t> starved_job_ = kNoneStarved;
 
-  std::array<BackgroundWorker, 5> workers_;
+  std::deque<BackgroundWorker> workers_;  // by `WorkQueue`
   std::thread thread_;
 };
 

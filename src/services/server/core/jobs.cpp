@@ -1,11 +1,13 @@
 #include "services/server/core/jobs.h"
 
 #include <algorithm>
-#include <limits>
 #include <new>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "services/common/log.h"
-#include "services/common/secrets.h"
 #include "services/common/state_folder.h"
 
 namespace redpoll {
@@ -16,28 +18,21 @@ constexpr Duration kMaxGap = std::chrono::seconds(30);
 
 }  // namespace
 
-Result<std::unique_ptr<Jobs>> Jobs::open(std::unique_ptr<Database> database, std::string folder,
-                                         unmasker::Link::Access access) {
-  std::unique_ptr<Jobs> jobs(new Jobs(std::move(database), std::move(folder)));
-  jobs->unmasker_ = std::make_shared<unmasker::Link>(std::move(access));
-  jobs->database_->on_lock([self = jobs.get()] {
-    self->check_state_is_here();
-    self->read_changes();
+void return_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+Jobs::Jobs(std::unique_ptr<Database> database, std::string folder, unmasker::Link::Access access)
+    : database_(std::move(database)),
+      folder_(std::move(folder)),
+      unmasker_(std::make_shared<unmasker::Link>(std::move(access))) {
+  database_->on_lock([this] {
+    check_state_is_here();
+    read_changes(false);
   });
-  jobs->check_state_is_here();
-  jobs->bases_.drop_unfinished_files();
-  // Taking a replica's lock reads all. A job notes its damage and does not read those rows again, so this
-  // ends.
-  for (bool is_read = false; !is_read;) {
-    jobs->must_read_all_ = true;
-    jobs->is_shared() ? void(jobs->lock()) : jobs->read_all();
-    const Status status = jobs->database_->commit();
-    is_read = status.ok();
-    if (!is_read && jobs->database_->cause() != Cause::kDamage) return status.error();
-  }
-  for (const std::unique_ptr<ServedJob>& job : jobs->jobs_)
-    jobs->announced_[job->record().id] = {job->state().version, job->state().phase};
-  return jobs;
+  measure_models();
 }
 
 void Jobs::check_state_is_here() {
@@ -45,21 +40,87 @@ void Jobs::check_state_is_here() {
   if (!presence.moved_to.empty())
     database_->fail(invalid("this state was moved to ", presence.moved_to, "; serve it from there"),
                     Cause::kLost);
-  if (presence.jobs < std::ssize(announced_))
+  if (presence.last_key < last_key_)
     database_->fail(
         {ErrorKind::kIo,
          "the database has lost jobs that it had stored; stop the replicas, and restore a backup"},
         Cause::kLost);
+  last_key_ = std::max(last_key_, presence.last_key);
 }
 
-void Jobs::open_new_jobs() {
-  const int64_t last = jobs_.empty() ? 0 : jobs_.back()->record().key;
-  for (JobRow& row : read_job_rows(*database_, last + 1, std::numeric_limits<int64_t>::max())) {
-    auto job = std::make_unique<ServedJob>(*database_, bases_, std::move(row));
-    if (is_doomed()) return;
-    // A failure shows as the job's damage, or dooms the transaction.
-    static_cast<void>(jobs_.emplace_back(std::move(job))->read_privacy());
+void Jobs::store_new(const Transaction& transaction, const JobRecord& record, JobPackage package,
+                     const std::function<void(const Transaction&, ServedJob&)>& prepare) {
+  ServedJob job(*database_, bases_, transaction, record, std::move(package));
+  if (prepare) prepare(transaction, job);
+  job.store().flush(transaction);
+}
+
+// The lost rounds are counted before the first commit, after which the ledger is written.
+Status Jobs::open(int64_t key, const std::optional<Error>& loss) {
+  const Transaction transaction = lock();
+  open_missing_jobs();
+  for (const std::unique_ptr<ServedJob>& job : jobs_) {
+    if (job->record().key != key) continue;
+    announced_[job->record().id] = {job->state().version, job->state().phase};
+    if (loss) {
+      job->store().damage().clear();
+      job->store().damage().note(loss->message);
+    }
+    const Status counted = job->count_lost_rounds(transaction, now());
+    if (!job->is_stopped_by_damage()) RP_TRY(counted);
   }
+  return {};
+}
+
+Status Jobs::take_on(int64_t key, const std::optional<Error>& loss) {
+  revisions_[key] = 0;
+  // A job notes its damage and does not read those rows again, so this ends.
+  while (true) {
+    guarded([&] {
+      if (const Status opened = open(key, loss); !opened.ok()) abandon(opened.error());
+    });
+    const bool has_met_damage = is_doomed() && database_->cause() == Cause::kDamage;
+    const Status stored = commit(false);
+    if (has_met_damage) continue;
+    if (!stored.ok()) let_go(key);
+    return stored;
+  }
+}
+
+void Jobs::drop(int64_t key) {
+  jobs_.remove_if([&](const std::unique_ptr<ServedJob>& job) {
+    if (job->record().key == key) announced_.erase(job->record().id);
+    return job->record().key == key;
+  });
+  logged_damage_.erase(key);
+}
+
+void Jobs::let_go(int64_t key) {
+  drop(key);
+  revisions_.erase(key);
+}
+
+// If the transaction fails, `read_all` opens the job again.
+void Jobs::erase(const Transaction& transaction, const DeletedJob& job) {
+  delete_job(transaction, job);
+  database_->wipe_history();
+  drop(job.record.key);
+}
+
+void Jobs::open_missing_jobs() {
+  std::set<int64_t> opened;
+  for (const std::unique_ptr<ServedJob>& job : jobs_) opened.insert(job->record().key);
+  for (const auto& [key, revision] : revisions_) {
+    if (opened.contains(key)) continue;
+    for (JobRow& row : read_job_rows(*database_, key, key)) {
+      auto job = std::make_unique<ServedJob>(*database_, bases_, std::move(row));
+      if (is_doomed()) return;
+      // A failure shows as the job's damage, or dooms the transaction.
+      static_cast<void>(jobs_.emplace_back(std::move(job))->read_privacy());
+      if (is_over(jobs_.back()->state().phase)) jobs_.back()->unload();
+    }
+  }
+  jobs_.sort([](const auto& one, const auto& other) { return one->record().key < other->record().key; });
   measure_models();
 }
 
@@ -67,43 +128,49 @@ void Jobs::open_new_jobs() {
 void Jobs::read_all() {
   std::map<int64_t, std::string> stored = read_job_ids(*database_);
   if (is_doomed()) return;
-  jobs_.remove_if([&](const auto& job) { return stored[job->record().key] != job->record().id; });
+  for (auto& [key, revision] : revisions_) {
+    revision = 0;
+    if (!stored.contains(key)) drop(key);
+  }
   for (const std::unique_ptr<ServedJob>& job : jobs_) job->reload();
-  open_new_jobs();
-  revision_ = 0;
+  open_missing_jobs();
   must_read_all_ = false;
 }
 
-void Jobs::read_changes() {
+// Work that is under way may hold a job that another replica has deleted. Its transaction is doomed instead.
+void Jobs::read_changes(bool may_drop) {
   if (must_read_all_) return database_->others_may_write() ? void(lock()) : read_all();
-  int64_t latest = revision_;
-  const auto changed = read_changed_summaries(*database_, latest);
-  const bool has_new_job =
-      !changed.empty() && (jobs_.empty() || changed.rbegin()->first > jobs_.back()->record().key);
-  // A job is opened from many rows, which must hold still. Taking the lock brings us here again.
-  if (has_new_job && database_->others_may_write()) return void(lock());
-  revision_ = latest;
+  std::vector<int64_t> deleted;
   for (const std::unique_ptr<ServedJob>& job : jobs_) {
-    if (const auto found = changed.find(job->record().key); found != changed.end())
-      job->catch_up(found->second);
+    const int64_t key = job->record().key;
+    const SummaryNews news = read_summary_news(*database_, key, revisions_[key]);
+    if (!news.revision && is_deleted(*database_, key)) deleted.push_back(key);
+    if (is_doomed() || !news.revision || std::exchange(revisions_[key], *news.revision) == *news.revision)
+      continue;
+    job->catch_up(news.summary);
   }
-  if (has_new_job) open_new_jobs();
+  if (!deleted.empty() && !may_drop)
+    return database_->fail({ErrorKind::kIo, "the job has just been deleted"}, Cause::kDamage);
+  for (const int64_t key : deleted) drop(key);
 }
 
 void Jobs::follow_others() {
-  if (database_->has_news()) read_changes();
+  if (database_->others_may_write() && (database_->has_news() || must_read_all_)) read_changes(true);
 }
 
 // Finds the largest model, by which other replicas' timeouts and the room for a round are judged.
 // Closing a round with noise takes a healthy replica well under a second for each megabyte of weights.
 void Jobs::measure_models() {
-  largest_model_ = 0;
+  int64_t largest = 0;
   for (const std::unique_ptr<ServedJob>& job : jobs_) {
     if (is_over(job->state().phase)) continue;
     const std::optional<WeightsFile> weights = job->store().weights_file(job->state().version, false);
-    if (weights) largest_model_ = std::max(largest_model_, weights->size);
+    if (weights) largest = std::max(largest, weights->size);
   }
-  database_->extend_timeouts(std::chrono::seconds(largest_model_ >> 20));
+  largest_model_ = largest;
+  // Without a job it is a replica's main lane, whose lock is held while a job of any size is packaged.
+  constexpr int64_t kSecondsForNewJob = 10;
+  database_->extend_timeouts(std::chrono::seconds(revisions_.empty() ? kSecondsForNewJob : largest >> 20));
 }
 
 ServedJob* Jobs::find(std::string_view id_or_name) {
@@ -113,17 +180,6 @@ ServedJob* Jobs::find(std::string_view id_or_name) {
     if (job->record().name == id_or_name) named = job.get();
   }
   return named;
-}
-
-ServedJob& Jobs::add(const Transaction& transaction, JobPackage package, std::string token_hash, Time now) {
-  const JobRecord record{.key = jobs_.empty() ? 1 : jobs_.back()->record().key + 1,
-                         .id = random_hex(16),
-                         .name = package.definition.job.name,
-                         .created = now,
-                         .token_hash = std::move(token_hash)};
-  jobs_.push_back(std::make_unique<ServedJob>(*database_, bases_, transaction, record, std::move(package)));
-  measure_models();
-  return *jobs_.back();
 }
 
 void Jobs::resume() {
@@ -169,14 +225,32 @@ void Jobs::maintain(Time now) {
     if (has_room_for_a_round()) put_setting(lock(), "last_probe", text(now.count()));
     return;
   }
-  if (database_->others_may_write()) read_changes();
+  if (database_->others_may_write()) read_changes(true);
+  bool has_unloaded = false;
   for (const std::unique_ptr<ServedJob>& job : jobs_) {
     if (is_doomed()) return;
+    const bool was_loaded = !job->is_unloaded();
     const Status status = job->maintain(now);
+    has_unloaded = has_unloaded || (was_loaded && job->is_unloaded());
     if (status.ok() || is_doomed() || job->damage().to_job()) continue;
     log_event(LogLevel::kError, "job_failed",
               {{"job", job->record().name}, {"error", status.error().message}});
   }
+  if (!has_unloaded) return;
+  if (is_dormant()) database_->release_memory();
+  return_free_memory();
+}
+
+bool Jobs::is_dormant() const {
+  return !trouble_ && std::ranges::all_of(jobs_, [](const std::unique_ptr<ServedJob>& job) {
+    const JobState state = job->state();
+    return job->is_unloaded() && is_over(state.phase) && state.evaluations[TaskState::kOpen] == 0;
+  });
+}
+
+int64_t Jobs::bytes_for_a_round() const {
+  constexpr int64_t kCopies = 6;  // the weights and a sum of twice their size, in the log and in the database
+  return is_shared() ? 0 : kCopies * largest_model_;
 }
 
 // A small write may fit where no update does.
@@ -236,7 +310,7 @@ void Jobs::recover(const Error& error, int64_t job_key) {
     for (const std::unique_ptr<ServedJob>& job : jobs_) job->outages().interrupt();
   }
   must_read_all_ = true;
-  read_changes();
+  read_changes(true);
 }
 
 void Jobs::announce_damage() {
@@ -258,11 +332,12 @@ void Jobs::announce() {
                  {"version", state.version},
                  {"updates", state.tasks[TaskState::kAccepted]}});
     };
-    const auto [last, is_new] = announced_.try_emplace(job->record().id, 0, Phase::kRunning);
-    if (is_new) say("job_added");
+    const auto last = announced_.try_emplace(job->record().id, state.version, state.phase).first;
     if (std::exchange(last->second.first, state.version) != state.version) say("round_closed");
-    if (std::exchange(last->second.second, state.phase) != state.phase)
+    if (std::exchange(last->second.second, state.phase) != state.phase) {
       say(text("job_", name_of(state.phase)));
+      guarded([&] { measure_models(); });
+    }
   }
 }
 

@@ -1,45 +1,61 @@
-// All the jobs of a server, in one database.
+// The jobs of one lane, in one database; see lanes.h.
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <memory>
 
 #include "services/server/core/pacing.h"
 #include "services/server/core/served_job.h"
+#include "services/server/store/catalogue_rows.h"
 #include "services/unmasker/link.h"
 
 namespace redpoll {
 
-/// Only work on the job loop may use it. A job, once there, stays at its address unless the transaction that
-/// added it fails. On a replica, the others' changes arrive at `follow_others`, at `maintain`, and whenever
-/// the lock is taken.
+/// Hands the memory that was freed back to the system, where the allocator would keep it.
+void return_free_memory();
+
+/// Only work on the job loop may use it. A job stays at its address for as long as one piece of work runs. On
+/// a replica, the others' changes arrive at `follow_others`, at `maintain`, and whenever the lock is taken.
 class Jobs {
  public:
-  /// `folder` is the one that holds the bases, and the database if that is not shared.
-  static Result<std::unique_ptr<Jobs>> open(std::unique_ptr<Database> database, std::string folder,
-                                            unmasker::Link::Access access = {});
+  /// It has no job yet. `folder` is the one that holds the bases, and the database if that is not shared.
+  Jobs(std::unique_ptr<Database> database, std::string folder, unmasker::Link::Access access = {});
+  Jobs(const Jobs&) = delete;
+  Jobs& operator=(const Jobs&) = delete;
 
   /// By id, or else the latest job of that name; null if there is none.
   ServedJob* find(std::string_view id_or_name);
   /// Oldest first.
   const std::list<std::unique_ptr<ServedJob>>& all() const { return jobs_; }
 
-  /// The caller sees to it that no unfinished job has the name. `token_hash` is that of the enrolment token,
-  /// and empty for an open job. The package's base must be stored already.
-  ServedJob& add(const Transaction& transaction, JobPackage package, std::string token_hash, Time now);
+  /// Writes the rows of a new job, and lets `prepare` add to them. It does not take the job on.
+  void store_new(const Transaction& transaction, const JobRecord& record, JobPackage package,
+                 const std::function<void(const Transaction&, ServedJob&)>& prepare = {});
+  /// Opens a stored job, damaged or not, and counts the rounds that a restored state has lost. It commits.
+  /// `loss` says why the rows of the job are not here, if they are not.
+  Status take_on(int64_t key, const std::optional<Error>& loss = {});
+  /// Forgets a job, whose rows stay.
+  void let_go(int64_t key);
+  /// Deletes a job's rows, and with that the job if it is here.
+  void erase(const Transaction& transaction, const DeletedJob& job);
 
+  Database& database() { return *database_; }
   bool is_shared() const { return database_->is_shared(); }
   Time now() { return database_->now(); }
-  /// For a change that is not of one job, such as adding one.
+  /// On the main lane, for a change that is not of one job.
   Transaction lock() { return database_->lock(); }
-  /// Reads what other replicas have changed. It asks the database only if that has told of a change.
+  /// Reads what other replicas have changed, if the database has told of a change. Call it only between two
+  /// pieces of work.
   void follow_others();
+  /// Dooms the transaction if the state was moved away, or has lost jobs.
+  void check_state_is_here();
 
   Bases& bases() { return bases_; }
   Pacing& pacing() { return pacing_; }
   const std::shared_ptr<unmasker::Link>& unmasker() const { return unmasker_; }
 
-  /// The server's own small settings, such as the hash of its admin token.
+  /// The server's own small settings, such as the hash of its admin token. Only the main lane has them.
   std::optional<std::string> setting(std::string_view name) { return read_note(*database_, kNoJob, name); }
   static void put_setting(const Transaction& transaction, std::string_view name, std::string_view content) {
     write_note(transaction, kNoJob, name, content);
@@ -53,6 +69,8 @@ class Jobs {
   void maintain(Time now);
   /// Call it when the server stops, so that the jobs' clocks go on from exactly here.
   void mark_shutdown();
+  /// Whether all its jobs have ended and hold no memory, so that `maintain` has nothing to do.
+  bool is_dormant() const;
 
   /// Does the work unless the transaction is doomed, and dooms it if the work throws.
   void guarded(const std::function<void()>& work);
@@ -72,18 +90,18 @@ class Jobs {
   const std::optional<Error>& storage_trouble() const { return trouble_; }
   /// Whether that is of a kind that passes, such as a full disk, and not a loss of the state.
   bool trouble_may_pass() const { return trouble_cause_ == Cause::kStorage; }
+  /// What a round of its largest job may write to the folder, as last measured. Any thread may ask.
+  int64_t bytes_for_a_round() const;
   /// Whether what is in memory is not to be trusted, until the next `commit` has read it again.
   bool is_doomed() const { return database_->failure().has_value(); }
 
  private:
-  Jobs(std::unique_ptr<Database> database, std::string folder)
-      : database_(std::move(database)), folder_(std::move(folder)) {}
-
   bool has_room_for_a_round();
-  void check_state_is_here();
-  void read_changes();
+  Status open(int64_t key, const std::optional<Error>& loss);
+  void drop(int64_t key);
+  void read_changes(bool may_drop);
   void read_all();
-  void open_new_jobs();
+  void open_missing_jobs();
   void measure_models();
   void flush(bool counts_too);
   void recover(const Error& error, int64_t job_key);
@@ -95,9 +113,11 @@ class Jobs {
   Bases bases_{*database_, folder_};
   std::list<std::unique_ptr<ServedJob>> jobs_;
   std::map<std::string, std::pair<int64_t, Phase>> announced_;  // by id, the version and phase last logged
-  int64_t revision_ = 0;                                        // the latest that was read
-  bool must_read_all_ = true;
-  int64_t largest_model_ = 0;  // in bytes, of the jobs that go on
+  std::map<int64_t, int64_t>
+      revisions_;         // by the key of each job that it has taken on, the last that was read
+  int64_t last_key_ = 0;  // that the database was seen to have
+  bool must_read_all_ = false;
+  std::atomic<int64_t> largest_model_ = 0;  // in bytes, of the jobs that go on
   Pacing pacing_;
   std::shared_ptr<unmasker::Link> unmasker_;
   std::optional<Error> trouble_;

@@ -1,15 +1,76 @@
-#include "services/server/core/new_job.h"
+#include "services/server/core/succession.h"
 
 #include <algorithm>
 
 #include "device/formats/privacy_stamp.h"
+#include "host/job/access_keys.h"
+#include "host/privacy/spend.h"
+#include "services/server/core/inheritance.h"
 
 namespace redpoll {
 namespace {
 
-bool is_same_but_for_name(const Registration& earlier, JobDefinition given) {
-  given.job.name = earlier.job().name;
-  return earlier.differences_from(given).empty();
+// What a job that a new one counts has spent, or will have by its end.
+struct EarlierSpend {
+  std::string name;
+  std::optional<std::vector<Mechanism>> mechanisms;  // nothing if damage hides them
+};
+
+std::optional<std::vector<Mechanism>> whole_spend_of(ServedJob& job) {
+  // A damaged job may have been private.
+  if (!job.job().privacy.is_on && !job.damage().to_job()) return std::vector<Mechanism>();
+  if (!job.privacy()) return std::nullopt;
+  const JobState state = job.state();
+  return job.privacy()->mechanisms_after(is_over(state.phase) ? job.closed_rounds() : job.planned_rounds());
+}
+
+std::optional<std::vector<Mechanism>> whole_spend_of(const DeletedJob& job) {
+  const Result<Tree> stamp = parse_json(job.spend, job.spend.size());
+  Result<std::vector<Mechanism>> mechanisms = stamp.ok() ? mechanisms_in(*stamp) : stamp.error();
+  return mechanisms.ok() ? std::optional(std::move(*mechanisms)) : std::nullopt;
+}
+
+JobRow row_of(ServedJob& job) {
+  const JobDefinition& definition = job.registration().definition();
+  return {job.record(),
+          definition.model_sha256.empty() ? invalid("it is damaged") : Result<JobDefinition>(definition),
+          job.steering()};
+}
+
+// Whether they have one name, or one definition but for the name.
+bool counts_spend_of(JobDefinition later, const JobRow& earlier) {
+  if (std::exchange(later.job.name, earlier.record.name) == earlier.record.name) return true;
+  return earlier.definition.ok() && differences_from(*earlier.definition, earlier.steering, later).empty();
+}
+
+// It is sure to say yes where `counts_spend_of` did, however either job has been changed since.
+bool may_have_counted(const JobRecord& later, const Result<JobDefinition>& definition,
+                      const ServedJob& earlier) {
+  if (!definition.ok()) return later.name == earlier.record().name;
+  return definition->job.privacy.is_on &&
+         (later.name == earlier.record().name ||
+          (definition->job.seed == earlier.job().seed &&
+           definition->model_sha256 == earlier.registration().definition().model_sha256));
+}
+
+// By the jobs' keys.
+Result<std::map<int64_t, EarlierSpend>> earlier_spends(Lanes& lanes, const JobDefinition& definition) {
+  std::map<int64_t, EarlierSpend> spends;
+  for (const Lanes::Listed& other : lanes.jobs()) {
+    const JobRecord& record = other->record;
+    if (record.name != definition.job.name &&
+        (!other->definition.ok() || other->definition->model_sha256 != definition.model_sha256))
+      continue;
+    const Status read = Lanes::visit(*other, [&](ServedJob& job, Jobs&, Time) {
+      if (counts_spend_of(definition, row_of(job))) spends[record.key] = {record.name, whole_spend_of(job)};
+      return Status();
+    });
+    if (!read.ok() && read.error().kind != ErrorKind::kNotFound) return read.error();
+  }
+  for (const DeletedJob& job : RP_TRY(lanes.deleted_jobs())) {
+    if (counts_spend_of(definition, job)) spends[job.record.key] = {job.record.name, whole_spend_of(job)};
+  }
+  return spends;
 }
 
 // Whether `all` has grown.
@@ -20,35 +81,18 @@ bool include_mechanism(std::vector<Mechanism>& all, const Mechanism& one) {
   return true;
 }
 
-}  // namespace
-
-Status check_with_unmasker(unmasker::Link& link, const JobPackage& package) {
-  const Job& job = package.definition.job;
-  if (!job.masking.is_on) return {};
-  const Status status = link.probe(job.masking.unmasker, package.aggregation.terms.masking);
-  if (status.ok() || status.error().kind == ErrorKind::kIo) return {};
-  return invalid(job.location_of("masking.unmasker"), " refuses the job: ", status.error().message);
-}
-
-Status count_earlier_jobs(const Transaction& /*transaction*/, JobPackage& package, const Jobs& jobs) {
+Status count_earlier_jobs(JobPackage& package, Lanes& lanes) {
   const Job& job = package.definition.job;
   if (!package.aggregation.privacy) return {};
   std::vector<Mechanism> spent = package.aggregation.privacy->earlier;
   std::string latest;  // the name of the last job that adds to it
-  for (const std::unique_ptr<ServedJob>& other : jobs.all()) {
-    const std::string& name = other->record().name;
-    // A damaged job may have been private.
-    if (!other->job().privacy.is_on && !other->damage().to_job()) continue;
-    if (name != job.name && !is_same_but_for_name(other->registration(), package.definition)) continue;
-    if (!other->privacy())
-      return invalid("what the earlier job ", quote(name),
+  for (const auto& [key, other] : RP_TRY(earlier_spends(lanes, package.definition))) {
+    if (!other.mechanisms)
+      return invalid("what the earlier job ", quote(other.name),
                      " has spent cannot be read, as it is damaged; restore it from a backup, or give this "
                      "job a new name and another seed");
-    const JobState state = other->state();
-    // One that goes on will spend the rest.
-    for (const Mechanism& one : other->privacy()->mechanisms_after(
-             is_over(state.phase) ? other->closed_rounds() : other->planned_rounds())) {
-      if (include_mechanism(spent, one)) latest = name;
+    for (const Mechanism& one : *other.mechanisms) {
+      if (include_mechanism(spent, one)) latest = other.name;
     }
   }
   if (latest.empty()) return {};
@@ -66,6 +110,62 @@ Status count_earlier_jobs(const Transaction& /*transaction*/, JobPackage& packag
   }
   package.model = model;
   package.aggregation = std::move(*aggregation);
+  return {};
+}
+
+Result<Inheritance> inheritance_of(const Job& job, const Lanes& lanes) {
+  const Lanes::Listed earlier = lanes.find(job.serving.enrolled_from);
+  if (!earlier) return read_inheritance(job, nullptr);
+  Inheritance inherited;
+  RP_TRY(Lanes::visit(*earlier, [&](ServedJob& served, Jobs&, Time) -> Status {
+    inherited = RP_TRY(read_inheritance(job, &served));
+    return {};
+  }));
+  return inherited;
+}
+
+}  // namespace
+
+Status check_with_unmasker(unmasker::Link& link, const JobPackage& package) {
+  const Job& job = package.definition.job;
+  if (!job.masking.is_on) return {};
+  const Status status = link.probe(job.masking.unmasker, package.aggregation.terms.masking);
+  if (status.ok() || status.error().kind == ErrorKind::kIo) return {};
+  return invalid(job.location_of("masking.unmasker"), " refuses the job: ", status.error().message);
+}
+
+Result<Lanes::Listed> add_job(Lanes& lanes, JobPackage package,
+                              const std::function<Result<std::string>()>& make_token) {
+  RP_TRY(count_earlier_jobs(package, lanes));
+  const JobDefinition& definition = package.definition;
+  const Inheritance inherited = RP_TRY(inheritance_of(definition.job, lanes));
+  const auto token_hash = [&]() -> Result<std::string> {
+    std::string hash = inherited.token_hash_for(definition);
+    return hash.empty() && needs_token(definition.job.serving) ? make_token() : std::move(hash);
+  };
+  return lanes.add(package, token_hash, [&](const Transaction& transaction, ServedJob& job) {
+    write_inheritance(transaction, job, inherited);
+  });
+}
+
+DeletedJob remains_of(ServedJob& job) {
+  const std::optional<std::vector<Mechanism>> spent = whole_spend_of(job);
+  return {row_of(job), spent ? to_json(stamp_of(*spent, job.job().privacy.delta)) : ""};
+}
+
+Status check_no_successor(const Lanes& lanes, const std::vector<DeletedJob>& deleted, const ServedJob& job) {
+  const JobRecord& record = job.record();
+  if (const Lanes::Listed latest = lanes.find(record.name); latest && latest->record.key > record.key)
+    return invalid("a later job has the name ", quote(record.name),
+                   "; give that one more rounds, or delete it");
+  const auto check = [&](const JobRecord& other, const Result<JobDefinition>& definition) -> Status {
+    if (!job.privacy() || other.key <= record.key || !may_have_counted(other, definition, job)) return {};
+    return invalid("the later private job ", quote(other.name),
+                   " has counted what this one would spend, so that cannot grow; "
+                   "submit a new job, with this one's model as its initial_weights and a budget for all");
+  };
+  for (const Lanes::Listed& other : lanes.jobs()) RP_TRY(check(other->record, other->definition));
+  for (const DeletedJob& other : deleted) RP_TRY(check(other.record, other.definition));
   return {};
 }
 

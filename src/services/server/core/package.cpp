@@ -305,9 +305,10 @@ std::shared_ptr<const JobAssets> assets_of(JobPackage package) {
   return assets;
 }
 
-Result<Model> model_with_weights(const JobAssets& assets, ByteView weights_file) {
+Result<Model> model_with_weights(const JobAssets& assets, ByteView weights_file,
+                                 const std::shared_ptr<const Bytes>& owner) {
   Model model = *assets.package.model;
-  set_weights(model, assets.package.layout, RP_TRY(weights_in(weights_file, assets.package.layout)));
+  set_weights(model, assets.package.layout, RP_TRY(weights_in(weights_file, assets.package.layout, owner)));
   return model;
 }
 

@@ -90,7 +90,9 @@ class JobAssets {
 
 std::shared_ptr<const JobAssets> assets_of(JobPackage package);
 
-/// The job's model with the weights of a `WeightsFile`. Any thread may call it.
-Result<Model> model_with_weights(const JobAssets& assets, ByteView weights_file);
+/// The job's model with the weights of a `WeightsFile`. Any thread may call it. `owner` is as for
+/// `weights_in`.
+Result<Model> model_with_weights(const JobAssets& assets, ByteView weights_file,
+                                 const std::shared_ptr<const Bytes>& owner = nullptr);
 
 }  // namespace redpoll

@@ -141,9 +141,11 @@ Result<JobPackage> read_package(ByteView bytes, const SharedBytes& base) {
     if (id.sha256 == package.definition.base_sha256 && base.owner != nullptr) return Pieces{base};
     return invalid("damaged: the package's model and its definition do not name the same base");
   };
-  package.model = std::make_shared<const Model>(
-      RP_TRY(read_mapped_redpoll({model.bytes()}, find_base).within(job.model)));
+  Model read = RP_TRY(read_mapped_redpoll({model.bytes()}, find_base).within(job.model));
   model = {};
+  // Each version is a copy of the model with other weights, which should cost nothing.
+  for (StateTensor& state : read.state) state.value.share();
+  package.model = std::make_shared<const Model>(std::move(read));
   package.evaluation = RP_TRY(take_evaluation(parts, job, *package.model));
   if (!parts.empty()) return unsupported("the package has an unknown part, ", quote(parts[0].name));
   if (!has_loss(*package.model)) return invalid("the package's model has no loss");

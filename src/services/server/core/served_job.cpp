@@ -8,6 +8,7 @@ namespace {
 // Long enough for the waiting devices of a quiet server to ask again; on a busy one, some ask sooner.
 constexpr Duration kGiveWay = std::chrono::seconds(2);
 constexpr int kIdlePassesBeforeUnloading = 240;  // a minute
+constexpr int kIdlePassesOfEndedJob = 6;
 
 }  // namespace
 
@@ -57,6 +58,7 @@ void ServedJob::catch_up(const std::optional<std::string>& summary) {
 // Keeps the job's assets in memory, and blames the job if memory runs out.
 void ServedJob::mark_in_use() {
   idle_passes_ = 0;
+  is_unloaded_ = false;
   database_.set_work_tag(record().key);
 }
 
@@ -161,8 +163,10 @@ Result<Reply> ServedJob::handle(const Transaction& transaction, const Event& eve
     RP_TRY(apply(transaction, decline, now));
     reply = RP_TRY(apply(transaction, event, now));
   }
-  if (std::holds_alternative<Upload>(event) && state().round.updates >= job().federation.updates_per_round)
+  if (std::holds_alternative<Upload>(event) && state().round.updates >= job().federation.updates_per_round) {
+    if (assets_ && assets_->package.layout.bytes() >= kTooLargeForSpares) scratch_update_ = {};
     RP_TRY(tick(transaction, now));
+  }
   if (std::holds_alternative<ScoreReport>(event) && reply.verdict == Verdict::kEnded) {
     if (is_on_devices(job().evaluation.best_metric))
       store_.consider_as_best(transaction, job(), reply.task->version);
@@ -286,14 +290,18 @@ Status ServedJob::maintain(Time now) {
     keys_.maintain(database_, now);
     versions_.drop_old(coordinator_);
   }
-  if (idle_passes_ < kIdlePassesBeforeUnloading && ++idle_passes_ == kIdlePassesBeforeUnloading) {
-    flare_state_ = {};
-    versions_.clear_cache();
-    changes_.clear_cache();
-    scratch_update_ = {};
-    use(nullptr);
-  }
+  const int patience = is_over(state().phase) ? kIdlePassesOfEndedJob : kIdlePassesBeforeUnloading;
+  if (!is_unloaded_ && ++idle_passes_ >= patience) unload();
   return {};
+}
+
+void ServedJob::unload() {
+  flare_state_ = {};
+  versions_.clear_cache();
+  changes_.clear_cache();
+  scratch_update_ = {};
+  use(nullptr);
+  is_unloaded_ = true;
 }
 
 }  // namespace redpoll

@@ -128,7 +128,7 @@ class ServedJob {
   Status close_sealed_round(const Transaction& transaction, Time now, const ServerHook& step);
 
  private:
-  friend class Jobs;  // which calls the next five
+  friend class Jobs;  // which calls the next seven
 
   /// Reads the privacy plan of a private job, which its status needs even when it has ended.
   Status read_privacy();
@@ -136,6 +136,9 @@ class ServedJob {
   Status resume(Time now);
   /// Deadlines, dropping old versions, and letting an ended job's memory go.
   Status maintain(Time now);
+  /// Lets go of all that is of a model's size, until it is next needed.
+  void unload();
+  bool is_unloaded() const { return is_unloaded_; }
   /// After a transaction has failed: goes back to what is stored.
   void reload();
   /// As `JobStore::catch_up`.
@@ -185,6 +188,7 @@ class ServedJob {
   std::optional<Time> last_round_full_;  // when a device was last told that
   int64_t planned_revision_ = -1;        // the registration's, at the latest `replan`
   int idle_passes_ = 0;                  // calls of `maintain` since the job was last used
+  bool is_unloaded_ = false;
 };
 
 }  // namespace redpoll

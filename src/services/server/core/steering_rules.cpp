@@ -55,16 +55,16 @@ Status check_state_is_whole(ServedJob& job) {
   return {};
 }
 
-// The one decision on whether a job may have rounds that it would not have had: by reopening a finished job,
-// or by raising the rounds of one that goes on.
-Status check_more_rounds(Jobs& /*jobs*/, ServedJob& job, int64_t rounds) {
+// Whether a job may have rounds that it would not have had: by reopening a finished job, or by raising the
+// rounds of one that goes on. `check_no_successor` has what depends on other jobs.
+Status check_more_rounds(ServedJob& job, int64_t rounds) {
   RP_TRY(check_budget(job, rounds));
   return is_over(job.state().phase) ? check_state_is_whole(job) : Status();
 }
 
 }  // namespace
 
-Result<bool> check_change(Jobs& jobs, ServedJob& job, const Job& wanted) {
+Result<bool> check_change(ServedJob& job, const Job& wanted) {
   if (job.is_stopped_by_damage() || job.damage().to_job()) return job.damage().error();
   const Job& latest = job.registration().latest();
   const bool is_finished = job.state().phase == Phase::kFinished;
@@ -80,7 +80,7 @@ Result<bool> check_change(Jobs& jobs, ServedJob& job, const Job& wanted) {
                                 wanted.evaluation.target_metric != latest.evaluation.target_metric;
   const bool grows = rounds > job.planned_rounds();
   const bool reopens = is_finished && rounds > closed && (grows || has_other_target);
-  if (grows || reopens) RP_TRY(check_more_rounds(jobs, job, rounds));
+  if (grows || reopens) RP_TRY(check_more_rounds(job, rounds));
   return reopens;
 }
 

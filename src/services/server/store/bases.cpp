@@ -61,6 +61,11 @@ bool Bases::drop_copy(const std::string& sha256) const {
   return database_.is_shared() && ::unlink(base_path(folder_, sha256).c_str()) == 0;
 }
 
+void Bases::erase(const Transaction& transaction, const std::string& sha256) const {
+  if (database_.is_shared()) transaction.write("DELETE FROM bases WHERE sha256 = ?", {sha256});
+  ::unlink(base_path(folder_, sha256).c_str());
+}
+
 void Bases::drop_unfinished_files() const {
   namespace fs = std::filesystem;
   // Replicas may share the folder, and one of them may be writing.

@@ -21,6 +21,8 @@ class Bases {
   Result<SharedBytes> open(const std::string& sha256);
   /// Deletes a replica's copy, which may be damaged. False if the file is the only one, and so stays.
   bool drop_copy(const std::string& sha256) const;
+  /// Deletes its file and its rows.
+  void erase(const Transaction& transaction, const std::string& sha256) const;
   /// Deletes what a kill left half written.
   void drop_unfinished_files() const;
 

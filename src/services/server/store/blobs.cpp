@@ -41,7 +41,7 @@ std::optional<Bytes> read_blob(Database& database, BlobKey key, std::optional<in
   if (database.failure()) return Bytes();
   const int64_t size = blob_size(database, key);
   Bytes bytes;
-  bytes.reserve(static_cast<size_t>(size));
+  bytes.reserve(static_cast<size_t>(size) + kSlackBytes);  // so that tensors may share them
   const auto append = [&](ByteView part) { bytes.insert(bytes.end(), part.begin(), part.end()); };
   if (database.claim_corruption() || !visit_blob(database, key, append)) return std::nullopt;
   if (!database.failure() && crc32 && crc32_of(bytes) != *crc32) return std::nullopt;

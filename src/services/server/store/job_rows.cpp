@@ -34,14 +34,6 @@ Result<JobDefinition> definition_in(const Tree& tree) {
   return definition;
 }
 
-Result<JobRow> row_of(const JobRecord& record, std::string_view json) {
-  const Tree tree = RP_TRY(parse_json(json, json.size()));
-  JobRow row{record, RP_TRY(definition_in(tree))};
-  if (const Tree* steering = tree.find("steering"))
-    row.steering = RP_TRY(steering_in(*steering, row.definition->job.format));
-  return row;
-}
-
 }  // namespace
 
 std::string encode_definition(const JobDefinition& definition, const Steering& steering) {
@@ -58,6 +50,14 @@ std::string encode_definition(const JobDefinition& definition, const Steering& s
 Result<JobDefinition> decode_definition(std::string_view json) {
   constexpr size_t kMaxDefinition = 1 << 20;
   return definition_in(RP_TRY(parse_json(json, kMaxDefinition)));
+}
+
+Result<JobRow> row_of(const JobRecord& record, std::string_view json) {
+  const Tree tree = RP_TRY(parse_json(json, json.size()));
+  JobRow row{record, RP_TRY(definition_in(tree))};
+  if (const Tree* steering = tree.find("steering"))
+    row.steering = RP_TRY(steering_in(*steering, row.definition->job.format));
+  return row;
 }
 
 std::vector<JobRow> read_job_rows(Database& database, int64_t first, int64_t last) {
@@ -105,22 +105,24 @@ std::optional<std::string> read_summary(Database& database, int64_t job) {
   return summary;
 }
 
-std::map<int64_t, std::optional<std::string>> read_changed_summaries(Database& database, int64_t& revision) {
-  std::map<int64_t, std::optional<std::string>> changed;
-  database.read("SELECT summary, crc32, job, revision FROM summaries WHERE revision > ?", {revision},
-                [&](const SqlRow& row) {
-                  changed[row.integer(2)] = checked_summary(row);
-                  revision = std::max(revision, row.integer(3));
-                });
-  return changed;
+SummaryNews read_summary_news(Database& database, int64_t job, int64_t known_revision) {
+  SummaryNews news;
+  database.read(
+      "SELECT CASE WHEN revision <> ? THEN summary END, crc32, revision FROM summaries WHERE job = ?",
+      {known_revision, job}, [&](const SqlRow& row) {
+        news = {row.integer(2), checked_summary(row)};
+      });
+  return news;
 }
 
 StatePresence read_presence(Database& database) {
   StatePresence presence;
-  database.read("SELECT (SELECT content FROM notes WHERE job = ? AND name = ?), (SELECT count(*) FROM jobs)",
-                {kNoJob, kMovedNote}, [&](const SqlRow& row) {
-                  presence = {std::string(row.text(0)), row.integer(1)};
-                });
+  database.read(
+      "SELECT (SELECT content FROM notes WHERE job = ? AND name = ?), (SELECT max(job) FROM jobs),"
+      " (SELECT max(job) FROM deleted_jobs)",
+      {kNoJob, kMovedNote}, [&](const SqlRow& row) {
+        presence = {std::string(row.text(0)), std::max(row.integer(1), row.integer(2))};
+      });
   return presence;
 }
 

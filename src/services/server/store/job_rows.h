@@ -31,6 +31,9 @@ struct JobRow {
   Steering steering;
 };
 
+/// From what `encode_definition` gave.
+Result<JobRow> row_of(const JobRecord& record, std::string_view json);
+
 /// The jobs with a key from `first` to `last`, in order.
 std::vector<JobRow> read_job_rows(Database& database, int64_t first, int64_t last);
 
@@ -44,12 +47,17 @@ std::map<int64_t, std::string> read_job_ids(Database& database);
 
 /// A job's `JobSummary` as text; `nullopt` if it is damaged.
 std::optional<std::string> read_summary(Database& database, int64_t job);
-/// The same for each job whose summary was written after `revision`, which it raises to the latest.
-std::map<int64_t, std::optional<std::string>> read_changed_summaries(Database& database, int64_t& revision);
+
+struct SummaryNews {
+  std::optional<int64_t> revision;     // which rises with each write; nothing if there is no summary
+  std::optional<std::string> summary;  // as from `read_summary`, unless the revision is the known one
+};
+
+SummaryNews read_summary_news(Database& database, int64_t job, int64_t known_revision);
 
 struct StatePresence {
   std::string moved_to;  // where `state copy --move` has taken the state; empty if it has not
-  int64_t jobs = 0;
+  int64_t last_key = 0;  // of any job, deleted or not
 };
 
 /// One statement, since a replica asks each time that it takes the lock.

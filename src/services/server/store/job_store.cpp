@@ -62,6 +62,8 @@ void JobStore::use_layout(const UpdateLayout* layout, const Aggregation* aggrega
   layout_ = layout;
   aggregation_ = aggregation;
   weights_.reset();
+  weights_file_ = {};
+  if (layout_ == nullptr) known_.clear();
   start_sums();
   if (layout_ != nullptr && !is_over(state().phase) && !is_stopped_by_damage()) read_weights();
 }
@@ -75,13 +77,24 @@ void JobStore::start_sums() {
 void JobStore::read_weights() const {
   const std::optional<WeightsFile> file = weights_file(state().version, true);
   if (database_.failure()) return;
-  Result<NamedTensors> weights = file ? weights_in(*file->bytes, *layout_) : invalid("it is missing");
-  if (!weights.ok()) {
-    damage_.note_version(state().version);
-    return database_.fail(damage_.error(), Cause::kDamage);
-  }
+  if (file && hold_weights(*file)) return;
+  damage_.note_version(state().version);
+  database_.fail(damage_.error(), Cause::kDamage);
+}
+
+// Of the current version. False if the file is not of this job's layout.
+bool JobStore::hold_weights(WeightsFile file) const {
+  Result<NamedTensors> weights = weights_in(*file.bytes, *layout_, file.bytes);
+  if (!weights.ok()) return false;
   weights_ = std::make_shared<const NamedTensors>(std::move(*weights));
+  weights_file_ = std::move(file);
   weights_version_ = state().version;
+  return true;
+}
+
+NamedTensors JobStore::copy_of_weights(const UpdateLayout& layout) const {
+  if (layout.bytes() >= kTooLargeForSpares) sums_.let_go();
+  return *weights();
 }
 
 std::shared_ptr<const NamedTensors> JobStore::weights() const {
@@ -175,9 +188,10 @@ Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
   if (changes.closing || ends_job) forget_round(transaction);
   if (ends_job) parts().drop_all(transaction);
   if (changes.closing) {
-    const std::shared_ptr<const NamedTensors> before = std::exchange(weights_, changes.closing->weights);
-    weights_version_ = state().version;
-    put_version(transaction, *weights_, changes.closing->round, changes.closing->time);
+    const std::shared_ptr<const NamedTensors> before = weights_;
+    if (!hold_weights(put_version(transaction, *changes.closing->weights, changes.closing->round,
+                                  changes.closing->time)))
+      database_.fail({ErrorKind::kIo, "the server failed: a version does not fit its model"});
     // A finished job that is rolled back holds no weights, and its devices get the new ones whole.
     if (before && aggregation_ != nullptr && aggregation_->offers_changes)
       put_row_versions(transaction, *before, *changes.closing);
@@ -209,8 +223,8 @@ void JobStore::flush(const Transaction& transaction) {
   write_counts(transaction);
   const std::string summary = encode_summary(summary_);
   transaction.write(
-      "INSERT INTO summaries VALUES (?, ?, (SELECT coalesce(max(revision), 0) + 1 FROM summaries), ?)"
-      " ON CONFLICT (job) DO UPDATE SET summary = excluded.summary, revision = excluded.revision,"
+      "INSERT INTO summaries VALUES (?, ?, 1, ?)"
+      " ON CONFLICT (job) DO UPDATE SET summary = excluded.summary, revision = summaries.revision + 1,"
       " crc32 = excluded.crc32",
       {job_, summary, int64_t{crc32_of(bytes_of(summary))}});
 }

@@ -23,8 +23,14 @@ struct WeightsFile {
   uint32_t crc32 = 0;
 };
 
-/// The tensors of such a file, in the order of the layout.
-Result<NamedTensors> weights_in(ByteView file, const UpdateLayout& layout);
+/// From this size of its weights, a job does not keep buffers from round to round: fresh pages cost little
+/// beside its other work.
+constexpr int64_t kTooLargeForSpares = 16 << 20;
+
+/// The tensors of such a file, in the order of the layout. They share the bytes of a `WeightsFile` that is
+/// given as the `owner`.
+Result<NamedTensors> weights_in(ByteView file, const UpdateLayout& layout,
+                                const std::shared_ptr<const Bytes>& owner = nullptr);
 
 /// Reads and writes inside the database's open transaction. The summary, the round's sum and the counts stay
 /// in memory until `flush`. A failure to read or write gives an empty answer here, and dooms the transaction.
@@ -73,6 +79,8 @@ class JobStore final : public Store {
 
   JobState state() const override { return summary_.state; }
   std::shared_ptr<const NamedTensors> weights() const override;
+  /// The round's mean has been taken by then, so the sum of a large model leaves memory.
+  NamedTensors copy_of_weights(const UpdateLayout& layout) const override;
   std::span<const UpdateSum> sums() const override { return sums_.total(summary_); }
   ServerState server_state() const override;
   std::optional<TaskRow> task(int64_t id) const override;
@@ -179,8 +187,8 @@ class JobStore final : public Store {
   /// The id that a device's tasks are kept under: its own, or its user's.
   std::string participant_of(const std::string& id) const;
   void put_task(const Transaction& transaction, const TaskRow& row);
-  void put_version(const Transaction& transaction, const NamedTensors& weights, const RoundTally& tally,
-                   Time now);
+  WeightsFile put_version(const Transaction& transaction, const NamedTensors& weights,
+                          const RoundTally& tally, Time now);
   RowVersions row_versions_at(int64_t version) const;
   void put_row_versions(const Transaction& transaction, const NamedTensors& before,
                         const Changes::Closing& closing);
@@ -190,6 +198,7 @@ class JobStore final : public Store {
   void forget_round(const Transaction& transaction);
   void start_sums();
   void read_weights() const;
+  bool hold_weights(WeightsFile file) const;
   void forget_devices_with_tasks(int64_t first_id, int64_t end_id);
 
   Database& database_;
@@ -201,7 +210,8 @@ class JobStore final : public Store {
   JobSummary summary_;
   bool is_salvaged_ = false;  // the stored summary is damaged, and this one has only what other rows tell
   mutable Damage damage_;
-  PartialSums sums_;
+  mutable PartialSums sums_;
+  mutable WeightsFile weights_file_;  // whose bytes the next share
   mutable std::shared_ptr<const NamedTensors> weights_;
   mutable int64_t weights_version_ = -1;
   mutable KnownDevices known_{database_.is_shared()};

@@ -26,9 +26,16 @@ void write_sheet(const Transaction& transaction, int64_t job, int64_t version, b
 
 }  // namespace
 
-Result<NamedTensors> weights_in(ByteView file, const UpdateLayout& layout) {
+Result<NamedTensors> weights_in(ByteView file, const UpdateLayout& layout,
+                                const std::shared_ptr<const Bytes>& owner) {
   std::unordered_map<std::string, Tensor> by_name;
-  for (NamedTensor& stored : RP_TRY(read_safetensors(file))) by_name[stored.name] = std::move(stored.tensor);
+  const SafetensorsView content = RP_TRY(view_safetensors(file));
+  for (const SafetensorsView::Item& stored : content.tensors) {
+    const bool is_aligned = reinterpret_cast<uintptr_t>(stored.bytes.data()) % stored.width() == 0;
+    by_name[stored.name] = owner && is_aligned && owner->capacity() >= owner->size() + kSlackBytes
+                               ? Tensor::sharing(stored.dtype, stored.shape, {stored.bytes, owner})
+                               : RP_TRY(Tensor::from_bytes(stored.dtype, stored.shape, stored.bytes));
+  }
   NamedTensors weights;
   for (const UpdatePart& part : layout.parts) {
     const auto found = by_name.find(part.name);
@@ -40,16 +47,22 @@ Result<NamedTensors> weights_in(ByteView file, const UpdateLayout& layout) {
   return weights;
 }
 
-void JobStore::put_version(const Transaction& transaction, const NamedTensors& weights,
-                           const RoundTally& tally, Time now) {
-  const Bytes file = write_safetensors(weights);
+WeightsFile JobStore::put_version(const Transaction& transaction, const NamedTensors& weights,
+                                  const RoundTally& tally, Time now) {
+  const Pieces pieces = safetensors_pieces(weights);
+  Bytes file;
+  file.reserve(total_size(pieces) + kSlackBytes);
+  for (const SharedBytes& piece : pieces) append_bytes(file, piece.view);
+  const int64_t size = std::ssize(file);
+  const uint32_t crc32 = crc32_of(file);
   const int64_t version = state().version;
   write_blob(transaction, {job_, BlobKind::kWeights, version}, file);
   transaction.write("INSERT INTO versions (job, version, size, crc32) VALUES (?, ?, ?, ?)",
-                    {job_, version, std::ssize(file), int64_t{crc32_of(file)}});
+                    {job_, version, size, int64_t{crc32}});
   transaction.write("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                     {job_, version, now.count(), tally.updates, tally.fresh_weight, tally.examples,
                      tally.loss_sum, tally.staleness, bytes_up(), bytes_down()});
+  return {std::make_shared<const Bytes>(std::move(file)), size, crc32};
 }
 
 RowVersions JobStore::row_versions() const {
@@ -93,6 +106,7 @@ std::vector<int64_t> JobStore::kept_versions() const {
 }
 
 std::optional<WeightsFile> JobStore::weights_file(int64_t version, bool with_bytes) const {
+  if (weights_ && version == weights_version_ && version == state().version) return weights_file_;
   // Without the lock, another replica might drop the version between its parts.
   if (with_bytes) database_.lock();
   std::optional<WeightsFile> file;

@@ -24,6 +24,13 @@ void PartialSums::forget() {
   own_index_.reset();
   unwritten_groups_.clear();
   total_.clear();
+  has_lost_additions_ = false;
+}
+
+void PartialSums::let_go() {
+  const bool loses_additions = has_lost_additions_ || !unwritten_groups_.empty();
+  start(layout_, groups_);
+  has_lost_additions_ = loses_additions;
 }
 
 // A sum only grows, so one of the same size is the same.
@@ -54,15 +61,18 @@ void PartialSums::add(JobSummary& summary, const Changes::Addition& addition) {
   unwritten_groups_.insert(addition.group);
 }
 
-std::span<const UpdateSum> PartialSums::total(const JobSummary& summary) const {
+std::span<const UpdateSum> PartialSums::total(const JobSummary& summary) {
   const bool owns = owns_current_sum(summary);
   if (owns && summary.partial_sums.size() == 1) return own_;
-  total_.clear();
+  const std::optional<size_t> own_index = owns ? own_index_ : std::nullopt;
+  std::vector<UpdateSum> total = owns ? std::move(own_) : std::vector<UpdateSum>();
+  let_go();
+  total_ = std::move(total);
   UpdateSum other;
   for (size_t group = 0; group < groups_ && layout_ != nullptr; ++group) {
-    UpdateSum& sum = total_.emplace_back(owns ? own_[group] : empty_sum(*layout_));
+    UpdateSum& sum = owns ? total_[group] : total_.emplace_back(empty_sum(*layout_));
     for (size_t index = 0; index < summary.partial_sums.size(); ++index) {
-      if (owns && index == own_index_) continue;
+      if (index == own_index) continue;
       if (sum.updates == 0) {
         read(summary, index, group, sum);
         continue;
@@ -107,6 +117,7 @@ void PartialSums::check(const JobSummary& summary) const {
 }
 
 void PartialSums::write(const Transaction& transaction, JobSummary& summary) {
+  if (has_lost_additions_) return database_.fail({ErrorKind::kIo, "a round could not be closed"});
   for (const size_t group : std::exchange(unwritten_groups_, {}))
     summary.partial_sums[*own_index_].keys[group] =
         write_sum(transaction, first_blob(summary, *own_index_, group), own_[group]);

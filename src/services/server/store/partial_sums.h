@@ -20,7 +20,11 @@ class PartialSums {
   void start(const UpdateLayout* layout, size_t groups);
   void add(JobSummary& summary, const Changes::Addition& addition);
   /// The sum over all replicas, by group. It is valid until the next call of any method.
-  std::span<const UpdateSum> total(const JobSummary& summary) const;
+  /// It is for a round that closes: see `let_go`.
+  std::span<const UpdateSum> total(const JobSummary& summary);
+  /// Frees the sums in memory. If some additions were not written and the round does not end after all, the
+  /// next `write` fails its transaction, so that they are sent again.
+  void let_go();
   /// Writes what was added since the last call.
   void write(const Transaction& transaction, JobSummary& summary);
   /// Reads the stored sums for their checksums alone. It needs no layout.
@@ -45,7 +49,8 @@ class PartialSums {
   std::optional<size_t> own_index_;  // of `own_` in the summary's list,
   int64_t version_ = 0;              // in this round
   std::set<size_t> unwritten_groups_;
-  mutable std::vector<UpdateSum> total_;
+  std::vector<UpdateSum> total_;
+  bool has_lost_additions_ = false;
 };
 
 }  // namespace redpoll

@@ -7,7 +7,7 @@ constexpr const char* kSteps[] = {R"sql(
 CREATE TABLE jobs (
   job INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, name TEXT NOT NULL, created INTEGER NOT NULL,
   token_hash TEXT NOT NULL, definition TEXT NOT NULL);
--- A revision is above all earlier ones of any job, so a replica can ask for what it has not seen.
+-- A revision rises with each write, so a replica can tell whether it has seen the latest.
 CREATE TABLE summaries (job INTEGER PRIMARY KEY, summary TEXT NOT NULL, revision INTEGER NOT NULL);
 
 -- The package, the open round's partial sums, the optimiser's moments, and each kept version's weights, in parts.
@@ -91,6 +91,13 @@ CREATE TABLE parts (
   job INTEGER NOT NULL, task INTEGER NOT NULL, start INTEGER NOT NULL, upload TEXT NOT NULL,
   total INTEGER NOT NULL, bytes BLOB NOT NULL, PRIMARY KEY (job, task, start));
 CREATE INDEX first_parts ON parts (total) WHERE start = 0;
+)sql",
+                                  R"sql(
+-- So that no key is used twice, and later jobs count what a private one has spent.
+CREATE TABLE deleted_jobs (
+  job INTEGER PRIMARY KEY, id TEXT NOT NULL, name TEXT NOT NULL, definition TEXT NOT NULL, spend TEXT NOT NULL);
+-- In a state folder, the jobs that have a file of their own.
+CREATE TABLE jobs_apart (job INTEGER PRIMARY KEY);
 )sql"};
 
 // Sums and weights do not compress. Each batch leaves a dead sum, whose space is to be used again soon.
@@ -101,6 +108,7 @@ ALTER TABLE blobs ALTER bytes SET STORAGE EXTERNAL,
 )sql";
 
 constexpr Table kTables[] = {{"jobs", "job"},
+                             {"deleted_jobs", "job"},
                              {"summaries", "job"},
                              {"blobs", "job, kind, number, part"},
                              {"versions", "job, version"},
@@ -125,7 +133,8 @@ Schema server_schema() {
           .remedy =
               "Put the files back as they were, or restore a backup into a new folder with `redpoll state "
               "copy`. To start afresh, use a new folder",
-          .postgres_tuning = kPostgresTuning};
+          .postgres_tuning = kPostgresTuning,
+          .large_tables = "blobs, bases, tasks, devices, seeds, rounds, scores"};
 }
 
 }  // namespace redpoll

@@ -12,8 +12,8 @@ struct Table {
   const char* key;  // the columns of its primary key, which come first
 };
 
-/// Every table but those of bases and of parts, for work on all of a state or all of a job. Each has the
-/// job's key as `job`.
+/// Every table but those of bases, parts and jobs apart, for work on all of a state or all of a job. Each has
+/// the job's key as `job`.
 std::span<const Table> server_tables();
 
 }  // namespace redpoll

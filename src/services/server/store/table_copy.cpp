@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <set>
 
 #include "services/server/store/job_rows.h"
 #include "services/server/store/schema.h"
@@ -13,12 +12,6 @@ namespace {
 // A page of rows is in memory at once, and a blob's part has half a megabyte.
 constexpr int kBlobsAtOnce = 16;
 constexpr int kRowsAtOnce = 4096;
-
-// A statement must outlive its database. There are a few for each table.
-const char* interned(std::string sql) {
-  thread_local std::set<std::string> statements;
-  return statements.insert(std::move(sql)).first->c_str();
-}
 
 std::string placeholders(size_t values) { return join(std::vector<std::string>(values, "?")); }
 
@@ -48,18 +41,20 @@ struct RowKey {
   std::vector<SqlValue> values;
 };
 
-int64_t copy_table(Database& source, Database& target, const Transaction& transaction, const Table& table) {
+int64_t copy_table(Database& source, Database& target, const Transaction& transaction, const Table& table,
+                   JobKeys keys) {
   const auto key_size = static_cast<size_t>(std::ranges::count(std::string_view(table.key), ',') + 1);
   const int page = std::string_view(table.name) == "blobs" ? kBlobsAtOnce : kRowsAtOnce;
   const std::string order = text(" ORDER BY ", table.key, " LIMIT ", page);
-  const char* first = interned(text("SELECT * FROM ", table.name, order));
-  const char* next = interned(
-      text("SELECT * FROM ", table.name, " WHERE (", table.key, ") > (", placeholders(key_size), ")", order));
+  const char* first = interned(text("SELECT * FROM ", table.name, " WHERE job >= ? AND job <= ?", order));
+  const char* next = interned(text("SELECT * FROM ", table.name, " WHERE (", table.key, ") > (",
+                                   placeholders(key_size), ") AND job <= ?", order));
   const char* insert = nullptr;
   int64_t rows = 0;
-  for (RowKey last; !target.failure();) {
+  for (RowKey last{.values = {keys.first}}; !target.failure();) {
     const int64_t before = rows;
-    const RowKey after = std::exchange(last, {});
+    RowKey after = std::exchange(last, {});
+    after.values.emplace_back(keys.last);
     source.read(rows == 0 ? first : next, after.values, [&](const SqlRow& row) {
       if (insert == nullptr) insert = insert_into(target, table, row.values().size());
       transaction.write(insert, row.values());
@@ -72,16 +67,17 @@ int64_t copy_table(Database& source, Database& target, const Transaction& transa
 
 }  // namespace
 
-Result<int64_t> copy_tables(Database& source, Database& target, const Transaction& transaction,
-                            const std::string& target_name) {
-  for (const Table& table : server_tables()) {
-    if (target.read_integer(interned(text("SELECT 1 FROM ", table.name, " LIMIT 1"))) != 0)
-      return invalid(target_name, ": it already holds a server's state; copy to an empty database");
-  }
+bool has_any_row(Database& database) {
+  return std::ranges::any_of(server_tables(), [&](const Table& table) {
+    return database.read_integer(interned(text("SELECT 1 FROM ", table.name, " LIMIT 1"))) != 0;
+  });
+}
+
+int64_t copy_rows(Database& source, Database& target, const Transaction& transaction, JobKeys keys) {
   int64_t rows = 0;
-  for (const Table& table : server_tables()) rows += copy_table(source, target, transaction, table);
-  transaction.write("DELETE FROM notes WHERE job = ? AND name = ?", {kNoJob, kMovedNote});
-  if (source.failure()) return *source.failure();
+  for (const Table& table : server_tables()) {
+    if (source.has_table(table.name)) rows += copy_table(source, target, transaction, table, keys);
+  }
   return rows;
 }
 

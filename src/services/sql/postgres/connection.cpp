@@ -16,6 +16,11 @@ constexpr size_t kMaxUnsent = 4 << 20;
 constexpr int kBinary = 1;
 constexpr std::string_view kLockNotAvailable = "55P03";
 
+// Plans are made once, when the tables may still be empty, so they must use the indexes whatever the
+// statistics say.
+constexpr const char* kPlanSettings =
+    "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off";
+
 using Outcome = std::unique_ptr<PGresult, void (*)(PGresult*)>;
 
 Error error_from(std::string_view message) {
@@ -97,7 +102,19 @@ Result<std::unique_ptr<Connection>> Connection::open(const Address& address) {
   const std::string_view encoding = PQparameterStatus(handle, "server_encoding");
   if (encoding != "UTF8" && encoding != "SQL_ASCII")
     return invalid("the database's encoding is ", encoding, ", but must be UTF8");
+  RP_TRY(connection->start_session());
   return connection;
+}
+
+// A pooler such as PgBouncer greets with a process number of its own making. Behind it, each transaction may
+// get another session.
+Status Connection::start_session() {
+  const Database::Visit compare = [&](const SqlRow& row) {
+    is_direct_ = row.integer(0) == PQbackendPID(handle_);
+  };
+  RP_TRY(send("SELECT pg_backend_pid()"));
+  RP_TRY(finish(&compare));
+  return is_direct_ ? run_script(kPlanSettings) : Status();
 }
 
 Connection::~Connection() { PQfinish(handle_); }
@@ -119,6 +136,14 @@ Status Connection::send(const char* sql, std::span<const SqlValue> values) {
   }
   if (awaited_ >= kMaxAwaited || unsent_bytes_ >= kMaxUnsent) RP_TRY(finish());
 
+  const std::vector<int> formats(values.size(), kBinary);
+  if (!is_direct_) {
+    ++awaited_;
+    return PQsendQueryParams(handle_, statement_for(sql).c_str(), count, types.data(), starts.data(),
+                             sizes.data(), formats.data(), kBinary) == 0
+               ? last_error()
+               : Status();
+  }
   std::string& name = names_[sql];
   if (name.empty()) {
     name = text("s", names_.size());
@@ -126,7 +151,6 @@ Status Connection::send(const char* sql, std::span<const SqlValue> values) {
       return last_error();
     ++awaited_;
   }
-  const std::vector<int> formats(values.size(), kBinary);
   if (PQsendQueryPrepared(handle_, name.c_str(), count, starts.data(), sizes.data(), formats.data(),
                           kBinary) == 0)
     return last_error();
@@ -183,14 +207,20 @@ Status Connection::run_script(const std::string& script) {
   }
 }
 
-Result<bool> Connection::was_notified() {
-  if (PQconsumeInput(handle_) == 0) return last_error();
-  bool by_another = false;
-  while (PGnotify* notice = PQnotifies(handle_)) {
-    by_another = by_another || notice->be_pid != PQbackendPID(handle_);
-    PQfreemem(notice);
+Result<std::vector<std::string>> Connection::take_notifications() {
+  if (!is_open()) return last_error();
+  std::vector<std::string> payloads;
+  while (const std::unique_ptr<PGnotify, void (*)(void*)> notice{PQnotifies(handle_), PQfreemem})
+    payloads.emplace_back(notice->extra);
+  return payloads;
+}
+
+// A server that ends a session sends its reason first, so only the second read finds the end.
+bool Connection::is_open() {
+  for (pollfd socket{PQsocket(handle_), POLLIN, 0}; poll(&socket, 1, 0) > 0;) {
+    if (PQconsumeInput(handle_) == 0) return false;
   }
-  return by_another;
+  return PQstatus(handle_) == CONNECTION_OK;
 }
 
 }  // namespace redpoll::postgres

@@ -27,14 +27,19 @@ class Connection {
   /// Several statements in PostgreSQL's own dialect, when nothing else is under way.
   Status run_script(const std::string& script);
 
-  /// Whether another connection has notified a channel that this one listens to.
-  Result<bool> was_notified();
+  /// Whether no pooler lies between, so that settings, prepared statements and `LISTEN` last.
+  bool is_direct() const { return is_direct_; }
+  /// The payloads that have come on the channels that it listens to. It costs no round trip.
+  Result<std::vector<std::string>> take_notifications();
+  /// False if the other end has closed it. It costs no round trip.
+  bool is_open();
   /// How long the server may be silent before it counts as gone.
   void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
 
  private:
   explicit Connection(pg_conn* handle) : handle_(handle) {}
 
+  Status start_session();
   Status wait_for_result();
   Error last_error() const;
 
@@ -43,6 +48,7 @@ class Connection {
   size_t awaited_ = 0;                                  // results, and
   size_t unsent_bytes_ = 0;                             // what may still lie in libpq's buffer
   bool lock_timed_out_ = false;
+  bool is_direct_ = false;
   std::chrono::milliseconds timeout_ = std::chrono::seconds(10);
 };
 

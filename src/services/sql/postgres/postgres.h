@@ -1,4 +1,4 @@
-// PostgreSQL as a shared `Database`. Its write lock is an advisory lock, held to the end of a transaction.
+// PostgreSQL as a shared `Database`. Its write locks are advisory locks, held to the end of a transaction.
 #pragma once
 
 #include "services/sql/database.h"
@@ -16,8 +16,14 @@ struct Address {
 
 Result<Address> address_of(const std::string& url);
 
-/// Refuses a newer schema. When its connection is lost, a later transaction makes another.
+/// Its lock keeps every other writer out. It refuses a newer schema. When its connection is lost, a later
+/// transaction makes another.
 Result<std::unique_ptr<Database>> open(const Address& address, const Schema& schema,
                                        Access access = Access::kServe);
+
+/// Makes handles on one database, which share a few connections. A handle's lock is that of its `number`
+/// alone, so handles of different numbers write at the same time, and must keep to different rows.
+using Handles = std::function<std::unique_ptr<Database>(int64_t number)>;
+Result<Handles> open_handles(const Address& address, const Schema& schema);
 
 }  // namespace redpoll::postgres

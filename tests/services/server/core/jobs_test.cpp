@@ -20,12 +20,27 @@ JobPackage package_of(std::string_view json) {
   return must(package_job(must(job_from_tree(must(parse_json(json)), {}))));
 }
 
+// It holds the job with the key 1, which it first stores if it is given one.
+std::unique_ptr<Jobs> jobs_in(std::unique_ptr<Database> database, const std::string& folder,
+                              const std::optional<JobPackage>& package = {},
+                              const std::string& token_hash = "", std::optional<Time> created = {}) {
+  auto jobs = std::make_unique<Jobs>(std::move(database), folder);
+  if (package) {
+    jobs->store_new(jobs->lock(), {1, "id", "job", created.value_or(jobs->now()), token_hash}, *package);
+    must(jobs->commit(false));
+  }
+  must(jobs->take_on(1));
+  return jobs;
+}
+
 // A job of one client slot, which a silent device holds.
 struct Served {
   Served() {
     const JobPackage package = package_of(
         R"({"model": "builtin:xor", "federation": {"concurrency": 1, "deadline": "1m", "give_up_after": "2m"}})");
-    job = &jobs->add(jobs->lock(), package, "", now);
+    jobs =
+        jobs_in(must(Database::open(folder / "state.db", server_schema())), folder / ".", package, "", now);
+    job = jobs->find("job");
     must(job->check_in({"silent"}, now));
     pass(1s);
   }
@@ -48,8 +63,7 @@ struct Served {
   }
 
   ScratchFolder folder;
-  std::unique_ptr<Jobs> jobs =
-      must(Jobs::open(must(Database::open(folder / "state.db", server_schema())), folder / "."));
+  std::unique_ptr<Jobs> jobs;
   ServedJob* job = nullptr;
   Time now = 1000h;
 };
@@ -86,11 +100,10 @@ TEST(Jobs, AnAccessThatWasNotStoredIsForgotten) {
 TEST(Jobs, AReplicaKnowsOfAFirstTaskBeforeItHearsOfIt) {
   const OwnPostgres postgres;
   const JobPackage package = package_of(R"({"model": "builtin:xor"})");
-  const std::unique_ptr<Jobs> giver = must(Jobs::open(postgres.connect(), ""));
-  ServedJob* given = &giver->add(giver->lock(), package, "", giver->now());
-  must(giver->commit(false));
+  const std::unique_ptr<Jobs> giver = jobs_in(postgres.connect(), "", package);
+  ServedJob* given = giver->find("job");
 
-  const std::unique_ptr<Jobs> taker = must(Jobs::open(postgres.connect(), ""));
+  const std::unique_ptr<Jobs> taker = jobs_in(postgres.connect(), "");
   ServedJob* taken = taker->find("job");
   EXPECT_FALSE(taken->store().has_had_task("a"));
   must(taker->commit(false));
@@ -101,11 +114,10 @@ TEST(Jobs, AReplicaKnowsOfAFirstTaskBeforeItHearsOfIt) {
 
 TEST(Jobs, AReplicaRefusesAReplacedTokenBeforeItHearsOfTheNewOne) {
   const OwnPostgres postgres;
-  const std::unique_ptr<Jobs> first = must(Jobs::open(postgres.connect(), ""));
-  ServedJob& job =
-      first->add(first->lock(), package_of(R"({"model": "builtin:xor"})"), hash_secret("old"), first->now());
-  must(first->commit(false));
-  const std::unique_ptr<Jobs> second = must(Jobs::open(postgres.connect(), ""));
+  const std::unique_ptr<Jobs> first =
+      jobs_in(postgres.connect(), "", package_of(R"({"model": "builtin:xor"})"), hash_secret("old"));
+  ServedJob& job = *first->find("job");
+  const std::unique_ptr<Jobs> second = jobs_in(postgres.connect(), "");
 
   job.registration().set_token_hash(job.lock(), hash_secret("new"));
   must(first->commit(false));
@@ -120,13 +132,12 @@ TEST(Jobs, AReplicaRefusesAReplacedTokenBeforeItHearsOfTheNewOne) {
 // The holder never commits, so a replica that asked for the lock would cut it off as frozen.
 TEST(Jobs, AReplicaTellsADeviceToWaitWithoutTheLock) {
   const OwnPostgres postgres;
-  const std::unique_ptr<Jobs> holder = must(Jobs::open(postgres.connect(), ""));
-  ServedJob& job =
-      holder->add(holder->lock(), package_of(R"({"model": "builtin:xor", "federation": {"concurrency": 1}})"),
-                  "", holder->now());
+  const std::unique_ptr<Jobs> holder = jobs_in(
+      postgres.connect(), "", package_of(R"({"model": "builtin:xor", "federation": {"concurrency": 1}})"));
+  ServedJob& job = *holder->find("job");
   EXPECT_EQ(must(job.check_in({"a"}, holder->now())).verdict, Verdict::kTask);
   must(holder->commit(false));
-  const std::unique_ptr<Jobs> other = must(Jobs::open(postgres.connect(), ""));
+  const std::unique_ptr<Jobs> other = jobs_in(postgres.connect(), "");
   must(other->find("job")->assets());
   must(other->commit(false));
 
@@ -143,14 +154,15 @@ TEST(Jobs, TheVersionThatAJobFinishesEarlyWithIsScored) {
       package_of(text(R"({"model": "builtin:xor", "federation": {"concurrency": 1}, "evaluation": {"data": )",
                       to_json(folder / "test.csv"), "}}"));
   std::unique_ptr<Jobs> jobs =
-      must(Jobs::open(must(Database::open(folder / "state.db", server_schema())), folder / "."));
-  ServedJob* job = &jobs->add(jobs->lock(), package, "", jobs->now());
+      jobs_in(must(Database::open(folder / "state.db", server_schema())), folder / ".", package);
+  ServedJob* job = jobs->find("job");
   const Reply offer = must(job->check_in({"a"}, jobs->now()));
   const Update update{.differences = std::vector<float>(package.layout.differences), .examples = 1};
   must(job->handle(job->lock(), Upload{"a", offer.task->id, &update}, jobs->now()));
   ASSERT_EQ(job->state().version, 1);
 
-  JobLoop loop(std::move(jobs), {background_evaluation()});
+  JobLoop loop(std::move(jobs));
+  loop.start({background_evaluation()});
   const auto comes_true = [&](const std::function<bool(Time)>& holds) {
     for (int attempt = 0; attempt < 3000; ++attempt) {
       const auto outcome = std::make_shared<std::promise<bool>>();

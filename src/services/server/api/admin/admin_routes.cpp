@@ -6,6 +6,7 @@
 #include "host/job/model_hash.h"
 #include "services/common/log.h"
 #include "services/common/secrets.h"
+#include "services/server/api/admin/every_job.h"
 #include "services/server/api/admin/job_views.h"
 #include "services/server/api/admin/orders.h"
 
@@ -20,7 +21,7 @@ using JobHandler = std::function<Answer(const Call&, ServedJob&)>;
 
 http::Response no_such_job(const Call& call) {
   std::vector<std::string> names;
-  for (const std::unique_ptr<ServedJob>& job : call.jobs.all()) names.push_back(job->record().name);
+  for (const Lanes::Listed& job : call.lanes.jobs()) names.push_back(job->record.name);
   const std::optional<std::string> nearest = nearest_word(call.parameters[0].substr(0, 256), names);
   return http::refusal(404, "no_such_job",
                        text("there is no job ", quote(call.parameters[0]),
@@ -37,10 +38,11 @@ Route job_route(std::string_view method, std::string_view pattern, JobHandler ha
 }
 
 Answer list(const Call& call) {
-  Tree::List jobs;
-  for (const std::unique_ptr<ServedJob>& job : call.jobs.all())
-    jobs.emplace_back(summary_of(*job, call.jobs, call.now));
-  return Answer::at_once(reply_with(Tree::Table{{"jobs", std::move(jobs)}}));
+  return from_every_job<Tree>(
+      call, [](ServedJob& job, Jobs& jobs, Time now) { return Tree(summary_of(job, jobs, now)); },
+      [](Tree::List jobs) {
+        return reply_with(Tree::Table{{"jobs", std::move(jobs)}});
+      });
 }
 
 // The hash of each job's latest version that was asked for. Any threads may use it.
@@ -53,9 +55,10 @@ class ModelHashes {
     return found->second.second;
   }
 
-  Result<std::string> compute(int64_t job, int64_t version, const JobAssets& assets, ByteView weights) {
+  Result<std::string> compute(int64_t job, int64_t version, const JobAssets& assets,
+                              const std::shared_ptr<const Bytes>& weights) {
     if (std::optional<std::string> known = find(job, version)) return std::move(*known);
-    std::string hash = weights_sha256(RP_TRY(model_with_weights(assets, weights)));
+    std::string hash = weights_sha256(RP_TRY(model_with_weights(assets, *weights, weights)));
     const std::lock_guard lock(mutex_);
     by_job_[job] = {version, hash};
     return hash;
@@ -82,7 +85,7 @@ Answer status(const Call& call, ServedJob& job, const std::shared_ptr<ModelHashe
   const Result<WeightsFile> weights = job.weights_file(version);
   if (!assets.ok() || !weights.ok()) return with_hash({});
   return Answer::later(WorkQueue::kAdmin, [=, assets = *assets, bytes = weights->bytes]() -> Answer {
-    return with_hash(RP_TRY(hashes->compute(key, version, *assets, *bytes)));
+    return with_hash(RP_TRY(hashes->compute(key, version, *assets, bytes)));
   });
 }
 
@@ -180,6 +183,7 @@ std::vector<Route> admin_routes() {
       {.method = "GET", .pattern = "/v1/admin/jobs", .answer = list, .admin = true},
       job_route("GET", "/v1/admin/jobs/{}",
                 [hashes](const Call& call, ServedJob& job) { return status(call, job, hashes); }),
+      job_route("DELETE", "/v1/admin/jobs/{}", delete_ended),
       job_route("GET", "/v1/admin/jobs/{}/rounds", page_of_rounds),
       job_route("GET", "/v1/admin/jobs/{}/events", list_events),
       job_route("GET", "/v1/admin/jobs/{}/versions", versions),

@@ -21,6 +21,7 @@ Answer set_revoked(const Call& call, ServedJob& job, bool revoked);
 Answer list_settings(const Call& call, ServedJob& job);
 Answer change_settings(const Call& call, ServedJob& job);
 Answer roll_back(const Call& call, ServedJob& job);
+Answer delete_ended(const Call& call, ServedJob& job);
 Answer metrics(const Call& call);
 
 inline http::Response reply_with(const Tree& content, int status = 200) {

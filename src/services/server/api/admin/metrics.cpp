@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "services/server/api/admin/admin_routes.h"
+#include "services/server/api/admin/every_job.h"
 #include "services/server/api/admin/job_views.h"
 #include "services/server/core/scoring_backlog.h"
 
@@ -36,24 +37,36 @@ class Exposition {
   /// A name that ends in "_total" is a counter's. Without a value there is no sample.
   void add(const std::string& name, std::string_view help, const std::string& labels, const Tree& value) {
     if (!value.number()) return;
-    std::string& lines = families_[name];
-    if (lines.empty()) {
-      lines = text("# HELP ", name, " ", help, "\n# TYPE ", name,
-                   name.ends_with("_total") ? " counter\n" : " gauge\n");
+    auto& [head, lines] = families_[name];
+    if (head.empty()) {
+      head = text("# HELP ", name, " ", help, "\n# TYPE ", name,
+                  name.ends_with("_total") ? " counter\n" : " gauge\n");
     }
     const auto* whole = value.as<int64_t>();
     lines += text(name, labels.empty() ? "" : text("{", labels, "}"), " ",
                   whole != nullptr ? text(*whole) : number_text(value.number().value_or(0)), "\n");
   }
 
+  void add(const Exposition& other) {
+    for (const auto& [name, family] : other.families_) {
+      families_[name].head = family.head;
+      families_[name].lines += family.lines;
+    }
+  }
+
   std::string content() const {
     std::string all;
-    for (const auto& family : families_) all += family.second;
+    for (const auto& family : families_) all += family.second.head + family.second.lines;
     return all;
   }
 
  private:
-  std::map<std::string, std::string> families_;
+  struct Family {
+    std::string head;
+    std::string lines;
+  };
+
+  std::map<std::string, Family> families_;
 };
 
 struct FromSummary {
@@ -85,11 +98,11 @@ void add_published(Exposition& out, const std::string& labels, const Tree& publi
   out.add("redpoll_candidate_share_ratio", "That share.", labels, *candidate->find("share"));
 }
 
-void add_job(Exposition& out, ServedJob& job, const Call& call) {
+void add_job(Exposition& out, ServedJob& job, const Jobs& jobs, Time now) {
   // Prometheus keeps the label "job" for the target that it scrapes.
   const std::string labels =
       text(label("job_name", job.record().name), ",", label("job_id", job.record().id));
-  const Tree summary = summary_of(job, call.jobs, call.now);
+  const Tree summary = summary_of(job, jobs, now);
   for (const FromSummary& figure : kFromSummary)
     out.add(figure.metric, figure.help, labels, *summary.find(figure.key));
   out.add("redpoll_job_status", "Always 1; the labels give the job's status, and the reason for it.",
@@ -128,20 +141,29 @@ std::optional<int64_t> resident_bytes() {
   return pages * sysconf(_SC_PAGESIZE);
 }
 
-}  // namespace
-
-Answer metrics(const Call& call) {
+http::Response exposition_of(const std::vector<Exposition>& jobs, const Lanes& lanes) {
   Exposition out;
-  for (const std::unique_ptr<ServedJob>& job : call.jobs.all()) {
-    if (call.jobs.find(job->record().name) == job.get()) add_job(out, *job, call);
-  }
+  for (const Exposition& job : jobs) out.add(job);
   out.add("redpoll_storage_healthy", "0 while the server cannot store anything, and otherwise 1.", "",
-          call.jobs.storage_trouble() ? 0 : 1);
+          lanes.has_storage_trouble() ? 0 : 1);
   out.add("process_cpu_seconds_total", "Processor time that the server has used.", "",
           static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
   out.add("process_resident_memory_bytes", "Memory that the server holds.", "", resident_bytes());
-  return Answer::at_once(
-      {.content_type = "text/plain; version=0.0.4; charset=utf-8", .body = {http::share(out.content())}});
+  return {.content_type = "text/plain; version=0.0.4; charset=utf-8", .body = {http::share(out.content())}};
+}
+
+}  // namespace
+
+Answer metrics(const Call& call) {
+  const Lanes& lanes = call.lanes;
+  const auto look = [&lanes](ServedJob& job, Jobs& jobs, Time now) {
+    Exposition out;
+    const Lanes::Listed latest = lanes.find(job.record().name);
+    if (latest && latest->record.key == job.record().key) add_job(out, job, jobs, now);
+    return out;
+  };
+  return from_every_job<Exposition>(
+      call, look, [&lanes](const std::vector<Exposition>& jobs) { return exposition_of(jobs, lanes); });
 }
 
 }  // namespace redpoll::admin

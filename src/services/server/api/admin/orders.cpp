@@ -32,7 +32,8 @@ Answer once(const http::Request& request, ServedJob& job,
     return invalid("this Idempotency-Key was used for another order; make a new one for each order");
   }
   Answer answer = order(transaction);
-  if (answer.response.status != 200 || answer.slow_work || answer.loop_work) return answer;
+  if (answer.response.status != 200 || answer.slow_work || answer.loop_work || answer.other_work)
+    return answer;
   for (const SharedBytes& piece : answer.response.body) done.reply += as_text(piece.view);
   job.events().put_order(transaction, *key, done);
   answer.waits = true;

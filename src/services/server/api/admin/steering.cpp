@@ -6,6 +6,7 @@
 #include "services/server/api/admin/job_views.h"
 #include "services/server/api/admin/orders.h"
 #include "services/server/core/steering_rules.h"
+#include "services/server/core/succession.h"
 
 namespace redpoll::admin {
 namespace {
@@ -61,33 +62,65 @@ Answer reply_to_order(const Call& call, ServedJob& job, const JobEvent& event) {
   return reply_with(std::move(view));
 }
 
-Answer change_when_tried(const Call& call, ServedJob& job, const std::string& tried);
+// The checks that an order has passed off the loop. Another order may have come in between.
+struct Passed {
+  std::string trial;                                 // the keys of the job that was tried
+  const std::vector<DeletedJob>* deleted = nullptr;  // the deleted jobs, while none can be added
+};
 
-// A trial of the changed job compiles a step, which is too slow for the loop.
-Answer try_changed_job(const http::Request& request, ServedJob& job, const Job& wanted) {
-  const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
-  return Answer::later(
-      WorkQueue::kAdmin,
-      [request, assets, wanted, before = job.registration().latest(), metrics = job.custom_metrics(),
-       id = job.record().id]() -> Answer {
-        RP_TRY(check_changed_job(assets->package, before, wanted, metrics));
-        return Answer::back([request, id, tried = to_json(tree_of(wanted))](Jobs& jobs, Time now) -> Answer {
-          ServedJob* same = jobs.find(id);
-          if (same == nullptr) return http::refusal(404, "no_such_job", "the job has been deleted");
-          return change_when_tried({request, {}, jobs, now}, *same, tried);
-        });
+Answer change_when_passed(const Call& call, ServedJob& job, const Passed& passed);
+
+Answer change_on_catalogue(const Call& call, const ServedJob& job, const std::string& trial) {
+  Lanes& lanes = call.lanes;
+  return on_catalogue(
+      lanes, [&lanes, request = call.request, id = job.record().id, trial]() -> Result<http::Response> {
+        Answer answer;
+        RP_TRY(lanes.while_none_is_added([&](const std::vector<DeletedJob>& deleted) -> Status {
+          const Lanes::Listed listed = lanes.find(id);
+          if (!listed) return Error{ErrorKind::kNotFound, "the job has been deleted"};
+          return Lanes::visit(*listed, [&](ServedJob& same, Jobs& jobs, Time now) {
+            answer = change_when_passed({request, {}, jobs, now, lanes}, same, {trial, &deleted});
+            return Status();
+          });
+        }));
+        if (answer.slow_work)
+          return Error{ErrorKind::kIo, "another order has just changed the job; try again"};
+        return std::move(answer.response);
       });
 }
 
-// `tried` has the keys of the job that has passed its trial. Another order may have come in between.
-Answer change_when_tried(const Call& call, ServedJob& job, const std::string& tried) {
+// A trial of the changed job compiles a step, which is too slow for the loop.
+Answer try_changed_job(const Call& call, ServedJob& job, const Job& wanted) {
+  const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
+  return Answer::later(
+      WorkQueue::kAdmin,
+      [&lanes = call.lanes, request = call.request, assets, wanted, before = job.registration().latest(),
+       metrics = job.custom_metrics(), id = job.record().id]() -> Answer {
+        RP_TRY(check_changed_job(assets->package, before, wanted, metrics));
+        return Answer::back(
+            [&lanes, request, id, tried = to_json(tree_of(wanted))](Jobs& jobs, Time now) -> Answer {
+              ServedJob* same = jobs.find(id);
+              if (same == nullptr) return http::refusal(404, "no_such_job", "the job has been deleted");
+              return change_when_passed({request, {}, jobs, now, lanes}, *same, {tried});
+            });
+      });
+}
+
+Answer change_when_passed(const Call& call, ServedJob& job, const Passed& passed) {
   return once(call.request, job, [&](const Transaction& transaction) -> Answer {
     const std::vector<std::string> assignments = RP_TRY(assignments_in(call.request));
     if (std::optional<http::Response> refusal = refuse_if_abandoned(job, "change")) return *refusal;
     RP_TRY(job.assets());
     const Job wanted = RP_TRY(change_job(job.registration().latest(), assignments));
-    const bool reopens = RP_TRY(check_change(call.jobs, job, wanted));
-    if (to_json(tree_of(wanted)) != tried) return try_changed_job(call.request, job, wanted);
+    const bool reopens = RP_TRY(check_change(job, wanted));
+    if (to_json(tree_of(wanted)) != passed.trial) return try_changed_job(call, job, wanted);
+    const int64_t rounds = wanted.federation.rounds;
+    const bool grows =
+        rounds != job.registration().latest().federation.rounds && rounds > job.planned_rounds();
+    if (reopens || (grows && job.privacy())) {
+      if (passed.deleted == nullptr) return change_on_catalogue(call, job, passed.trial);
+      RP_TRY(check_no_successor(call.lanes, *passed.deleted, job));
+    }
     const std::vector<KeyChange> changes = changes_between(job.registration().latest(), wanted);
     const Status changed = job.change(transaction, wanted, reopens, call.now);
     job.store().fail_unless(changed);
@@ -120,7 +153,7 @@ Answer list_settings(const Call& /*call*/, ServedJob& job) {
   return Answer::at_once(reply_with(table_of("settings", std::move(settings))));
 }
 
-Answer change_settings(const Call& call, ServedJob& job) { return change_when_tried(call, job, ""); }
+Answer change_settings(const Call& call, ServedJob& job) { return change_when_passed(call, job, {}); }
 
 Answer roll_back(const Call& call, ServedJob& job) {
   return once(call.request, job, [&](const Transaction& transaction) -> Answer {

@@ -1,10 +1,8 @@
 // Taking a new job.
-#include "host/job/access_keys.h"
 #include "services/common/secrets.h"
 #include "services/server/api/admin/admin_routes.h"
 #include "services/server/api/admin/job_views.h"
-#include "services/server/core/inheritance.h"
-#include "services/server/core/new_job.h"
+#include "services/server/core/succession.h"
 
 namespace redpoll::admin {
 namespace {
@@ -16,37 +14,49 @@ http::Response receipt(ServedJob& job, const Jobs& jobs, Time now, bool created,
   return reply_with(std::move(view), created ? 201 : 200);
 }
 
-Answer submit_again(const Transaction& transaction, ServedJob& job, const JobDefinition& definition,
-                    const Jobs& jobs, Time now) {
-  const std::vector<std::string> differences = job.registration().differences_from(definition);
-  if (!differences.empty()) {
-    return http::refusal(
-        409, "job_differs",
-        text("another job named ", quote(definition.job.name), " has not ended: ", join(differences, "; "),
-             ". `redpoll job set` changes some of its keys; or give this one another name, or cancel that "
-             "one"));
-  }
-  RP_TRY(job.registration().renew_access(transaction, definition));
-  return receipt(job, jobs, now, false, {});
+// Nothing if the job has ended, so that a new one may have its name.
+Result<std::optional<http::Response>> submit_again(const ListedJob& known, const JobDefinition& definition) {
+  const std::string& name = definition.job.name;
+  if (known.record.name != name)
+    return http::refusal(409, "name_taken", text(quote(name), " is the id of another job"));
+  std::optional<http::Response> response;
+  const Status status = Lanes::visit(known, [&](ServedJob& job, Jobs& jobs, Time now) -> Status {
+    const Transaction transaction = job.lock();
+    if (is_over(job.state().phase)) return {};
+    const std::vector<std::string> differences = job.registration().differences_from(definition);
+    if (differences.empty()) RP_TRY(job.registration().renew_access(transaction, definition));
+    response = differences.empty() ? receipt(job, jobs, now, false, {})
+                                   : http::refusal(409, "job_differs",
+                                                   text("another job named ", quote(name),
+                                                        " has not ended: ", join(differences, "; "),
+                                                        ". `redpoll job set` changes some of its keys; or "
+                                                        "give this one another name, or cancel that one"));
+    return {};
+  });
+  if (!status.ok() && status.error().kind != ErrorKind::kNotFound) return status.error();
+  return response;
 }
 
-Answer add_job(JobPackage package, Jobs& jobs, Time now) {
+// On the catalogue's thread.
+Result<http::Response> take_job(Lanes& lanes, const JobPackage& package) {
   const JobDefinition& definition = package.definition;
-  const Transaction transaction = jobs.lock();
-  if (ServedJob* known = jobs.find(definition.job.name)) {
-    if (known->record().name != definition.job.name)
-      return http::refusal(409, "name_taken", text(quote(definition.job.name), " is the id of another job"));
-    if (!is_over(known->state().phase)) return submit_again(transaction, *known, definition, jobs, now);
+  std::string token;
+  const auto make_token = [&] { return hash_secret(token = new_secret()); };
+  Lanes::Listed added;
+  while (!added) {
+    RP_TRY(lanes.refresh());
+    if (const Lanes::Listed known = lanes.find(definition.job.name)) {
+      if (std::optional<http::Response> response = RP_TRY(submit_again(*known, definition)))
+        return std::move(*response);
+    }
+    added = RP_TRY(add_job(lanes, package, make_token));
   }
-  RP_TRY(count_earlier_jobs(transaction, package, jobs));
-  const Inheritance inherited =
-      RP_TRY(read_inheritance(definition.job, jobs.find(definition.job.serving.enrolled_from)));
-  const std::string token_hash = inherited.token_hash_for(definition);
-  const bool makes_token = token_hash.empty() && needs_token(definition.job.serving);
-  const std::string token = makes_token ? new_secret() : "";
-  ServedJob& job = jobs.add(transaction, package, makes_token ? hash_secret(token) : token_hash, now);
-  write_inheritance(transaction, job, inherited);
-  return receipt(job, jobs, now, true, makes_token ? Tree(token) : Tree());
+  http::Response response;
+  RP_TRY(Lanes::visit(*added, [&](ServedJob& job, Jobs& jobs, Time now) {
+    response = receipt(job, jobs, now, true, token.empty() ? Tree() : Tree(token));
+    return Status();
+  }));
+  return response;
 }
 
 }  // namespace
@@ -58,11 +68,12 @@ Answer submit(const Call& call) {
       definition.ok() && !definition->base_sha256.empty())
     base = RP_TRY(call.jobs.bases().open(definition->base_sha256));
   return Answer::later(
-      WorkQueue::kAdmin, [base, body = call.request.body, link = call.jobs.unmasker()]() -> Answer {
+      WorkQueue::kAdmin,
+      [base, body = call.request.body, link = call.jobs.unmasker(), &lanes = call.lanes]() -> Answer {
         JobPackage package = RP_TRY(accept_package(body.view, base));
         RP_TRY(check_with_unmasker(*link, package));
-        return Answer::back(
-            [package = std::move(package)](Jobs& jobs, Time now) { return add_job(package, jobs, now); });
+        return on_catalogue(lanes,
+                            [&lanes, package = std::move(package)] { return take_job(lanes, package); });
       });
 }
 

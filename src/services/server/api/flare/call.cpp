@@ -126,6 +126,12 @@ std::variant<FlareCall, Answer> authenticate(const Call& call, Purpose purpose) 
   return FlareCall{call, *job, std::move(*caller), std::move(*envelope)};
 }
 
+std::string job_named_in(const http::Request& request, Purpose purpose) {
+  const Result<Envelope> envelope = envelope_of(request, !request.body.view.empty());
+  if (!envelope.ok()) return std::string(request.argument("job_id").value_or(""));
+  return purpose == Purpose::kJob ? envelope->job_name : envelope->job_id;
+}
+
 std::function<Answer(const Call&)> for_device(Purpose purpose, Result<Answer> (*answer)(const FlareCall&)) {
   return [purpose, answer](const Call& anonymous) {
     std::variant<FlareCall, Answer> found = authenticate(anonymous, purpose);

@@ -36,6 +36,9 @@ enum class Purpose : uint8_t {
 /// The call with its job and caller, or the reply that refuses it. A large body is not read here.
 std::variant<FlareCall, Answer> authenticate(const Call& call, Purpose purpose);
 
+/// The id or name of the job that `authenticate` will look for; empty if the request has none.
+std::string job_named_in(const http::Request& request, Purpose purpose);
+
 /// Makes a route of `answer`. An error from it becomes a 400 if the request is to blame, and otherwise RETRY.
 std::function<Answer(const Call&)> for_device(Purpose purpose, Result<Answer> (*answer)(const FlareCall&));
 

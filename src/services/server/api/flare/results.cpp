@@ -56,7 +56,7 @@ Status add_old_buffers(ServedJob& job, int64_t version, const UpdateLayout& layo
                        Update& update) {
   if (layout.values == 0 && layout.counters == 0) return {};
   const WeightsFile file = RP_TRY(job.weights_file(version));
-  const NamedTensors weights = RP_TRY(weights_in(*file.bytes, layout));
+  const NamedTensors weights = RP_TRY(weights_in(*file.bytes, layout, file.bytes));
   for (size_t i = 0; i < weights.size(); ++i) {
     const UpdatePart& part = layout.parts[i];
     if (part.kind == PartKind::kValue) {

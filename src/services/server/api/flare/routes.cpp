@@ -148,8 +148,11 @@ std::vector<Route> flare_routes() {
       {"POST", "/selection", for_device(Purpose::kSelection, flare::get_selection)},
       {"POST", "/job", for_device(Purpose::kJob, flare::get_job)},
   };
-  for (Route& route : routes)
+  for (Route& route : routes) {
     route.unavailable = [] { return flare::retry_reply("the server cannot store anything just now"); };
+    route.job_of = [purpose = route.pattern == "/job" ? Purpose::kJob : Purpose::kWork](
+                       const http::Request& request) { return flare::job_named_in(request, purpose); };
+  }
   return routes;
 }
 

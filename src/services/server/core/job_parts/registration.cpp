@@ -34,20 +34,24 @@ const Job& Registration::job_of_task(int64_t id) const {
   return found != steering_.earlier.end() ? found->job : job();
 }
 
-std::vector<std::string> Registration::differences_from(const JobDefinition& given) const {
-  JobDefinition stored = definition_;
-  stored.job = latest();
+std::vector<std::string> differences_from(JobDefinition stored, const Steering& steering,
+                                          const JobDefinition& given) {
+  if (steering.pending) stored.job = *steering.pending;
   std::vector<std::string> differences = definition_differences(stored, given);
   const Tree settings = settings_of(given.job);
   std::erase_if(differences, [&](const std::string& sentence) {
     const std::string key = sentence.substr(0, sentence.find(' '));
-    if (steering_.has_changed("federation.updates_per_round") && !given.job.has(key) &&
+    if (steering.has_changed("federation.updates_per_round") && !given.job.has(key) &&
         keeps_first_default(given.job, key))
       return true;
     const Tree* value = settings.find(key);
-    return value != nullptr && steering_.has_had(key, *value);
+    return value != nullptr && steering.has_had(key, *value);
   });
   return differences;
+}
+
+std::vector<std::string> Registration::differences_from(const JobDefinition& given) const {
+  return redpoll::differences_from(definition_, steering_, given);
 }
 
 void Registration::steer(const Transaction& transaction, Job job, Steering steering) {

@@ -5,6 +5,10 @@
 
 namespace redpoll {
 
+/// As `Registration::differences_from`, for a job that is stored so.
+std::vector<std::string> differences_from(JobDefinition stored, const Steering& steering,
+                                          const JobDefinition& given);
+
 /// A change here amends the job's summary, so that other replicas `reload` it.
 class Registration {
  public:

@@ -1,0 +1,33 @@
+#include "host/privacy/spend.h"
+
+#include <cmath>
+
+#include "device/formats/crc32.h"
+
+namespace redpoll {
+
+Result<std::vector<Mechanism>> mechanisms_in(const Tree& spend) {
+  std::vector<Mechanism> mechanisms;
+  if (spend.as<Tree::Table>() == nullptr) return mechanisms;
+  const Error damaged = invalid("the model's record of the privacy that it has spent is damaged");
+  const auto* listed = spend.find_as<Tree::List>("mechanisms");
+  if (listed == nullptr) return damaged;
+  // A simulation's mechanism has no source, and is named after the first stamp that held it.
+  const std::string stamp = text("stamp-", crc32_of(bytes_of(to_json(spend))));
+  for (const Tree& item : *listed) {
+    const auto number = [&](const char* key) {
+      return item.find(key) != nullptr ? item.find(key)->number().value_or(0) : 0;
+    };
+    if (number("noise_multiplier") < 1e-6 || number("sampling_rate") <= 0 || number("times") < 1 ||
+        number("times") > 1e9)
+      return damaged;
+    const auto* source = item.find_as<std::string>("source");
+    mechanisms.push_back({.noise_multiplier = number("noise_multiplier"),
+                          .sampling_rate = number("sampling_rate"),
+                          .times = std::llround(number("times")),
+                          .source = source != nullptr ? *source : text(stamp, "/", mechanisms.size())});
+  }
+  return mechanisms;
+}
+
+}  // namespace redpoll

@@ -1,0 +1,12 @@
+// Reading a record of spend, as `stamp_of` in plan.h gives it.
+#pragma once
+
+#include "base/tree.h"
+#include "host/privacy/accountant.h"
+
+namespace redpoll {
+
+/// None for a null record, and an error for a damaged one.
+Result<std::vector<Mechanism>> mechanisms_in(const Tree& spend);
+
+}  // namespace redpoll
