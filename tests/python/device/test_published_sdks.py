@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import redpoll
-from browser import LIBRARY, chromium, site
+from browser import chromium, library_site
 from command import KOTLIN_CLASSES, ROOT
 from devices import proxy
 from publishing import publish, served_weights, xor_outputs
@@ -35,9 +35,7 @@ START = """async ([x, y, point]) => {
 
 @pytest.fixture(scope="module")
 def origin(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    (folder / "redpoll").symlink_to(LIBRARY)
-    with site(folder) as url:
+    with library_site(tmp_path_factory.mktemp("site")) as url:
         yield url
 
 

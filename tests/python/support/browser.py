@@ -46,3 +46,9 @@ def site(folder):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def library_site(folder):
+    """A `site` that has the browser's library as redpoll/."""
+    (folder / "redpoll").symlink_to(LIBRARY)
+    return site(folder)
