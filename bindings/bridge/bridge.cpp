@@ -8,7 +8,7 @@
 #include "device/capi/handles.h"
 #include "device/formats/redpoll/redpoll_file.h"
 #include "device/runner/host.h"
-#include "device/runner/options.h"
+#include "device/runner/runner.h"
 
 namespace redpoll::bridge {
 namespace {
@@ -55,8 +55,15 @@ redpoll_status give_examples(void* user, const char* /*type*/, redpoll_context* 
   return REDPOLL_OK;
 }
 
-// Takes the runner's options, `platform`, `can_evaluate`, `only_fetches`, and `state_folder` unless the host
-// has storage.
+redpoll_status give_token(void* user, redpoll_bytes* token) {
+  const Call& work = *static_cast<const Handle*>(user)->work;
+  if (const char* failure = work.fields.text("failure"))
+    return redpoll_fail(work.fields.integer("is_offline") != 0 ? REDPOLL_IO : REDPOLL_INVALID, failure);
+  return redpoll_bytes_append(token, work.first.data(), work.first.size());
+}
+
+// Takes the runner's options, `platform`, `can_evaluate`, `only_fetches`, `renews_token`, and `state_folder`
+// unless the host has storage.
 redpoll_status open_device(Handle& handle, const Call& call) {
   sdk::RunnerOptions checked;
   OptionList known = options_of(checked);
@@ -77,13 +84,16 @@ redpoll_status open_device(Handle& handle, const Call& call) {
                                    .user = &handle,
                                    .get_dataset = give_examples,
                                    .has_held_out = call.fields.integer("can_evaluate")};
-  const redpoll_runner_options options{.struct_size = sizeof(options),
-                                       .data_source = &source,
-                                       .host = &call.host,
-                                       .state_folder = call.fields.text("state_folder"),
-                                       .handlers = {handlers.data(), handlers.size()},
-                                       .json = json.c_str(),
-                                       .only_fetches = call.fields.integer("only_fetches")};
+  const redpoll_runner_options options{
+      .struct_size = sizeof(options),
+      .data_source = &source,
+      .host = &call.host,
+      .state_folder = call.fields.text("state_folder"),
+      .handlers = {handlers.data(), handlers.size()},
+      .json = json.c_str(),
+      .only_fetches = call.fields.integer("only_fetches"),
+      .fresh_token = call.fields.integer("renews_token") != 0 ? give_token : nullptr,
+      .token_user = &handle};
   redpoll_runner* runner = nullptr;
   RP_PASS_ON(redpoll_runner_create(&options, &runner));
   handle.runner.reset(runner);
@@ -151,11 +161,14 @@ redpoll_status device_model(Handle& handle, Reply& reply, bool as_file = true) {
 }
 
 // Takes examples. Without any, the task is declined for want of data; with a `failure`, for that. Gives the
-// latest model's file, if the device keeps one.
+// latest model's file, if the device keeps one. For the task "@token" it takes the token's bytes, or a
+// `failure` and `is_offline`, and gives nothing.
 redpoll_status work(Handle& handle, const Call& call, Reply& reply) {
   handle.work = &call;
+  const bool is_for_token =
+      handle.action->task != nullptr && std::string_view(handle.action->task) == sdk::kTokenWork;
   RP_PASS_ON(redpoll_runner_work(handle.runner.get()));
-  return device_model(handle, reply);
+  return is_for_token ? REDPOLL_OK : device_model(handle, reply);
 }
 
 // A seed may be any 64 bits.

@@ -162,6 +162,12 @@ typedef struct redpoll_runner_options {
   /* Not 0 for a runner that does not train, but fetches the job's published model for `redpoll_runner_model`.
    * It needs no data, and may share its `state_folder` with one that trains. */
   int64_t only_fetches;
+
+  /* In place of `token`, for one that expires. Before each enrolment it is called as work of its own, and
+   * appends a token that is still good. Return REDPOLL_IO while offline, which is retried as a server that is
+   * away is. */
+  redpoll_status (*fresh_token)(void* user, redpoll_bytes* token);
+  void* token_user; /* it must outlive the runner */
 } redpoll_runner_options;
 
 /** It refuses a call that overlaps another, or comes from one of its callbacks, except for `_stop`. */
@@ -229,7 +235,8 @@ typedef struct redpoll_action {
   const redpoll_request* request; /* these two are valid until `_deliver` */
   redpoll_response* response;
   int64_t wait_ms;
-  const char* task; /* of the work, such as "train": an app may fetch its examples first */
+  const char*
+      task; /* of the work, such as "train", or "@token" for `fresh_token`: an app may fetch that first */
 } redpoll_action;
 
 /** Lends the next action. Until a request or work is answered, it gives the same one again. */

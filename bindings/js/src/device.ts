@@ -23,8 +23,8 @@ export interface DeviceOptions {
   data?: DataSource;
   /** With it, the device takes evaluation tasks too. */
   heldOut?: DataSource;
-  /** The job's enrolment token, or a JWT. */
-  token?: string;
+  /** The job's enrolment token, or a JWT. For one that expires, a function that gives a fresh one. */
+  token?: string | (() => string | Promise<string>);
   /** By default the stored one, or else a random one. */
   id?: string;
   /** What it says of itself, beside `platform: "browser"`. */
@@ -128,7 +128,9 @@ export class Device {
 
   private runOf(once: boolean, published?: Run["published"]): Run {
     const { options } = this;
-    const settings = { ...packOptions(options, OWN_OPTIONS), platform: "browser", can_evaluate: options.heldOut ? 1 : 0, only_fetches: published ? 1 : 0 };
+    const renews = typeof options.token === "function";
+    const packed = packOptions(options, renews ? { ...OWN_OPTIONS, token: "function" } : OWN_OPTIONS);
+    const settings = { ...packed, platform: "browser", can_evaluate: options.heldOut ? 1 : 0, only_fetches: published ? 1 : 0, renews_token: Number(renews) };
     if (!options.data && !published) throw new RedpollError("invalid", "a device needs the option data");
     checkForDevice();
     // A credential is for one server and one job alone.
@@ -186,6 +188,14 @@ export class Device {
         } catch (error) {
           thrown = { error };
           return "failed";
+        }
+      },
+      token: async () => {
+        try {
+          const token: unknown = typeof options.token === "function" ? await options.token() : options.token;
+          return typeof token === "string" ? token : { failure: `it is ${typeof token}, and no string`, is_offline: 0 };
+        } catch (error) {
+          return { failure: String(error), is_offline: Number(!navigator.onLine) };
         }
       },
       worked: (model) => {

@@ -57,6 +57,8 @@ export type PageFunctions = {
   progress(counts: Counts, held?: HeldTask): void;
   /** Work begins. It gives nothing if there are no examples, and "failed" if the app's source threw. */
   examples(task: string): Promise<PackedExamples | "failed" | undefined>;
+  /** A fresh one from the app, or why there is none. */
+  token(): Promise<string | { failure: string; is_offline: number }>;
   /** The work is done and stored. The model's file is empty unless one is kept. It also follows the end. */
   worked(model: Reply): void;
 };

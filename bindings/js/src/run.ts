@@ -11,6 +11,7 @@ import { send } from "./transport.js";
 const SEVERITIES = ["debug", "info", "warning", "error"] as const;
 // A tab that has just been closed or reloaded may hold the lock a little longer: Chromium gives a busy worker 2 s.
 const LOCK_TIMEOUT_MS = 5000;
+const TOKEN_TIMEOUT_MS = 60_000;
 // The database of frozen weights, which all of this origin's devices and jobs share.
 const BASES = "redpoll bases";
 
@@ -79,6 +80,12 @@ async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSign
       const offered = fields.origin ? undefined : offeredTask(server, fields, ...answer);
       if (offered) void page.call("progress", counts, (held = offered));
       device.call("deliver", ...answer);
+    } else if (kind === "work" && task === "@token") {
+      const silence = sleep(TOKEN_TIMEOUT_MS, stopping).then(() => ({ failure: "it did not answer", is_offline: 1 }));
+      const token = await Promise.race([page.call("token"), silence]);
+      if (stopping.aborted) device.call("stop");
+      if (typeof token === "string") device.call("work", {}, new TextEncoder().encode(token));
+      else device.call("work", token);
     } else if (kind === "work") {
       const examples = await page.call("examples", task);
       // The page may have said so just before it was asked, and then waits for this worker to stop by itself.

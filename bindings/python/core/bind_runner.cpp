@@ -82,11 +82,23 @@ sdk::Host make_host(const nb::dict& given, const sdk::RunnerOptions& options) {
   return host;
 }
 
+Result<std::string> fresh_token() {
+  DeviceCall& call = DeviceCall::current();
+  Result<std::string> token = std::string();
+  RP_TRY(call.ask_app("token function", [&] {
+    const nb::object answer = call.bridge().attr("fresh_token")();
+    token = nb::cast<std::string>(answer[1]);
+    if (!nb::cast<bool>(answer[0])) token = Error{ErrorKind::kIo, *token};
+  }));
+  return token;
+}
+
 sdk::RunnerOptions options_from(const nb::dict& given) {
   sdk::RunnerOptions options;
   or_raise(read_options(options_of(options), tree_from(given["by_name"])));
   options.only_fetches = nb::cast<bool>(given["only_fetches"]);
   options.data_source = bridged_source();
+  if (nb::cast<bool>(given["renews_token"])) options.fresh_token = fresh_token;
   options.can_evaluate = nb::cast<bool>(given["can_evaluate"]);
   if (!given["model"].is_none()) options.model = nb::cast<SharedModel>(given["model"]).model;
   options.registry = nb::cast<const sdk::Registry&>(given["registry"]);

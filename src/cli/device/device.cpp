@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <csignal>
+#include <filesystem>
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -107,6 +108,22 @@ Status check_fetch(const DeviceOptions& options) {
   return {};
 }
 
+// A file is read again for each enrolment. A pipe can be read only once.
+Status use_token_file(const std::string& path, sdk::RunnerOptions& runner) {
+  std::string token = RP_TRY(read_token_file(path));
+  RP_TRY(sdk::check_token(token));
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) {
+    runner.token = std::move(token);
+    return {};
+  }
+  // The file may be away while it is replaced, or have been removed as a secret should be.
+  runner.fresh_token = [path, token]() mutable -> Result<std::string> {
+    if (Result<std::string> read = read_token_file(path); read.ok()) token = std::move(*read);
+    return token;
+  };
+  return {};
+}
+
 Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options, ColumnsClient& columns) {
   const DeviceFiles& files = options.files;
   const Job settings =
@@ -124,7 +141,7 @@ Result<sdk::RunnerOptions> runner_options(const DeviceOptions& options, ColumnsC
   if (!runner.only_fetches) RP_TRY(use_files(RP_TRY(files_of(options)), columns, runner));
   runner.keeps_model = !options.out.empty();
   if (runner.keeps_model) RP_TRY(save_format_of(options.out));
-  if (!options.token_file.empty()) runner.token = RP_TRY(read_token_file(options.token_file));
+  if (!options.token_file.empty()) RP_TRY(use_token_file(options.token_file, runner));
   runner.info = Tree::Table{{"platform", kPlatform}, {"app_name", "redpoll"}};
   for (const std::string& entry : options.info) {
     const size_t sign = entry.find('=');
@@ -278,7 +295,8 @@ void declare_device(Command& redpoll) {
   command.flag("--fetch", options.runner.only_fetches, "Do not train, but save the published model as --out");
   command.flag("--offline", options.is_offline,
                "With --fetch: ask no server, and save the model that is kept");
-  command.optional("--token-file FILE", options.token_file, "The job's enrolment token, or a JWT");
+  command.optional("--token-file FILE", options.token_file,
+                   "The job's enrolment token, or a JWT; read again when that expires");
   command.optional("--ca-file FILE", options.http.ca_file, "A private authority's certificate, in PEM");
   command.flag("--allow-plain-http", options.http.allow_plain_http,
                "Talk to a server beyond loopback without TLS");

@@ -69,6 +69,13 @@ Result<sdk::RunnerOptions> runner_options_from(const redpoll_runner_options& giv
   RP_TRY(read_options(by_name, RP_TRY(named_members(given))));
   RP_TRY(read_json_options(by_name, given.json));
   options.only_fetches = given.only_fetches != 0;
+  if (given.fresh_token) {
+    options.fresh_token = [callback = given.fresh_token, user = given.token_user]() -> Result<std::string> {
+      Bytes token;
+      RP_TRY(call_back("fresh_token", [&] { return callback(user, outer(&token)); }));
+      return std::string(as_text(token));
+    };
+  }
   if (given.model) options.model = given.model->model;
   if (given.registry) options.registry = *inner(given.registry);
   options.in_filters = RP_TRY(components_as<sdk::Filter>(given.in_filters, "options.in_filters"));

@@ -19,7 +19,6 @@ constexpr Milliseconds kJobPoll = 1s;
 constexpr Milliseconds kOnStopTimeout = 2s;
 // A captive portal or a proxy's error page may pass, and a wrong URL does not.
 constexpr int64_t kMaxMalformedReplies = 6;
-constexpr int64_t kMaxJoins = 3;
 // The task's deadline frees its client slot too, so declining is not worth delaying the app's error for long.
 constexpr int64_t kMaxDeclineAttempts = 5;
 
@@ -45,6 +44,8 @@ Action Runner::Machine::next() {
       step_towards_stop();
     } else if (const std::optional<Milliseconds> wait = is_sent_on_stop ? std::nullopt : time_to_wait()) {
       return {.kind = Action::kWait, .wait = *wait};
+    } else if (needs_token()) {
+      is_work_due_ = true;
     } else if (step_ == Step::kWork) {
       is_work_due_ = !task_.is_model_only;
       if (!is_work_due_) take_model();
@@ -53,7 +54,8 @@ Action Runner::Machine::next() {
     }
   }
   if (request_) return {Action::kRequest, &*request_};
-  return is_work_due_ ? Action{.kind = Action::kWork, .task = task_.name.c_str()} : Action();
+  if (!is_work_due_) return {};
+  return {.kind = Action::kWork, .task = step_ == Step::kJoin ? kTokenWork : task_.name.c_str()};
 }
 
 Action Runner::Machine::next_once() {
@@ -102,6 +104,7 @@ std::optional<Milliseconds> Runner::Machine::time_to_wait() {
 
 Status Runner::Machine::prepare_request() {
   if (step_ == Step::kSend) RP_TRY(release_outbox());
+  has_fresh_token_ = false;
   if (step_ == Step::kJoin) outgoing_ = client_->join_request();
   if (step_ == Step::kAsk) outgoing_ = client_->task_request(last_, kept_.held());
   const Outgoing& outgoing = step_ == Step::kSend ? uploader_.request(outbox_->outgoing) : outgoing_;
@@ -135,7 +138,7 @@ void Runner::Machine::deliver(Response& response) {
 void Runner::Machine::handle_response(Response& response, bool is_sent_on_stop) {
   Verdict verdict = classify(response);
   // Changes are only a short cut. Whatever keeps them away, the whole weights may still come.
-  if (is_fetching_changes() && verdict.kind != Verdict::kTask &&
+  if (is_fetching_changes() && verdict.kind != Verdict::kTask && verdict.kind != Verdict::kUnauthorized &&
       (verdict.kind != Verdict::kUnavailable || attempts_ >= kMaxAttemptsForChanges))
     verdict = fetch_whole_weights(verdict.message);
   const bool is_inconclusive = verdict.kind == Verdict::kUnavailable || verdict.kind == Verdict::kMalformed ||
@@ -194,13 +197,16 @@ Verdict Runner::Machine::classify(Response& response) {
 void Runner::Machine::handle_verdict(const Verdict& verdict) {
   // An offer alone is no progress: its files may be refused again and again.
   if (verdict.kind == Verdict::kWait) attempts_ = malformed_replies_ = joins_ = 0;
-  if (verdict.kind == Verdict::kTask && step_ != Step::kAsk) attempts_ = 0;
+  if (verdict.kind == Verdict::kTask && step_ != Step::kAsk) attempts_ = joins_ = 0;
   switch (verdict.kind) {
     case Verdict::kJoined:
       if (std::exchange(identity_.enrolled_in, options_.job) != options_.job)
         records_.tolerate(save_identity(records_, identity_));
       log(Severity::kInfo, text("joined the job ", quote(options_.job), " as ", quote(identity_.device)));
       step_ = outbox_ ? Step::kSend : Step::kAsk;
+      // The name now means a later job, and the earlier one would refuse an expired credential for ever.
+      if (outbox_ && outbox_->outgoing.path.find(verdict.reason) == std::string::npos)
+        close_task({Verdict::kTaskGone});
       return;
     case Verdict::kTask:
       if (step_ == Step::kAsk) begin_task();
@@ -216,12 +222,7 @@ void Runner::Machine::handle_verdict(const Verdict& verdict) {
     }
     case Verdict::kFinished:
       return options_.only_fetches ? end_fetch(verdict.reason) : end(Ending::kFinished, verdict.reason);
-    case Verdict::kUnauthorized:
-      // The server may have forgotten the credential, so it is offered once more.
-      if (step_ == Step::kJoin || ++joins_ >= kMaxJoins)
-        return fail(invalid("the server refused this device's token: ", verdict.message));
-      step_ = Step::kJoin;
-      return;
+    case Verdict::kUnauthorized: return handle_refused_token(verdict);
     case Verdict::kIdTaken:
       return fail(
           invalid("another device has enrolled as ", quote(identity_.device),

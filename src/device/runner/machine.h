@@ -76,6 +76,12 @@ class Runner::Machine {
   void warn(const Error& error);
   void log(Severity severity, std::string_view message) const;
 
+  // machine_token.cpp: a fresh token, and one that is refused
+  bool needs_token() const;
+  void fetch_token();
+  void handle_refused_token(const Verdict& verdict);
+  void join_again(const Error& cause, bool may_pass);
+
   // machine_task.cpp: one task, from its offer to its receipt
   void begin_task();
   void begin_fetch();
@@ -141,6 +147,7 @@ class Runner::Machine {
   std::optional<Request> request_;  // the one that the host is to make
   Outgoing outgoing_;               // holds its body, unless that is the outbox's
   bool is_work_due_ = false;
+  bool has_fresh_token_ = false;         // which no request has used yet
   bool may_hold_task_ = false;           // the latest check-in may have reached the server, but no reply came
   std::optional<int64_t> tasks_before_;  // the count when `next_once` began its present run
   Milliseconds paused_at_{};

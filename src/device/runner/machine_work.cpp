@@ -24,6 +24,7 @@ void overwrite(Model& model, const NamedTensors& tensors) {
 
 void Runner::Machine::work() {
   if (!std::exchange(is_work_due_, false)) return;
+  if (step_ == Step::kJoin) return fetch_token();
   Context context{.job_name = options_.job,
                   .job_id = task_.job_id,
                   .device = identity_.device,

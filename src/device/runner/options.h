@@ -36,7 +36,10 @@ struct RunnerOptions {
 
   // The app's objects, which each language passes in its own way.
   std::shared_ptr<DataSource> data_source;  // required, unless it only fetches
-  bool can_evaluate = false;                // the source has held-out data
+  /// In place of `token`: asked before each request to join, as work of its own. An error of the kind `kIo`
+  /// is retried as a server that is away is.
+  std::function<Result<std::string>()> fresh_token;
+  bool can_evaluate = false;           // the source has held-out data
   std::shared_ptr<const Model> model;  // with a loss; for FLARE's `weights` payload, which has no program
   Registry registry;
   /// The `train` of a Python strategy, and its name. It serves only jobs that name it.
@@ -49,6 +52,8 @@ struct RunnerOptions {
   const AbortSignal* abort = nullptr;  // the parent of the runner's own; it must outlive the runner
 };
 
+/// Refuses a token that cannot go in a header.
+Status check_token(std::string_view token);
 /// Refuses all but a table of texts within the protocol's limits.
 Status check_device_info(const Tree& info);
 

@@ -17,8 +17,9 @@ Status check_options(const RunnerOptions& options) {
   if (!kHasFlareClient && options.protocol == Protocol::kFlare)
     return unsupported("this library lacks FLARE's protocol");
   if (!options.device.empty()) RP_TRY(protocol::check_device_id(options.device));
-  if (!std::ranges::all_of(options.token, [](char character) { return character > ' ' && character <= '~'; }))
-    return invalid("the token has a space, or a character that no token has");
+  RP_TRY(check_token(options.token));
+  if (!options.token.empty() && options.fresh_token)
+    return invalid("give a token or a callback for one, and not both");
   RP_TRY(check_device_info(options.info).within("info"));
   if (kHasFiles && !options.bundled_base.empty() && !platform::can_read(options.bundled_base))
     return Error{ErrorKind::kNotFound, text("bundled_base: cannot read ", options.bundled_base)};

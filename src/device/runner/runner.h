@@ -20,6 +20,9 @@
 
 namespace redpoll::sdk {
 
+/// The `task` of the work that calls `RunnerOptions::fresh_token`.
+constexpr const char* kTokenWork = "@token";
+
 struct Action {
   enum Kind : uint8_t {
     kRequest,  // make it, and `deliver` what comes of it
@@ -31,7 +34,7 @@ struct Action {
   Kind kind = kEnd;
   const Request* request = nullptr;  // valid, with its body, until `deliver`
   Milliseconds wait{};
-  const char* task = nullptr;  // the name of the one that is to be worked on
+  const char* task = nullptr;  // the name of the one that is to be worked on, or `kTokenWork`
 };
 
 enum class Ending : uint8_t {

@@ -46,7 +46,9 @@ Result<std::string> clean_token(std::string_view written) {
   const size_t start = written.find_first_not_of(kSpace);
   if (start == std::string_view::npos) return invalid("the token is empty");
   const std::string_view token = written.substr(start, written.find_last_not_of(kSpace) + 1 - start);
-  if (token.size() > kMaxTokenLength) return invalid("a token has at most ", kMaxTokenLength, " characters");
+  // The server has a limit of its own for JWTs, which providers make much longer.
+  if (token.size() > kMaxTokenLength && !looks_like_jwt(token))
+    return invalid("a token has at most ", kMaxTokenLength, " characters");
   if (!std::ranges::all_of(token, [](char character) { return character >= ' ' && character <= '~'; })) {
     return invalid("a token must be one line of plain ASCII, since it goes in an HTTP header");
   }

@@ -35,6 +35,33 @@ TEST(Runner, TakesATaskThroughEveryComponentAndReleasesThemAll) {
   EXPECT_EQ(phone.users, 0);
 }
 
+TEST(Runner, AsksForAFreshTokenAsWorkOfItsOwn) {
+  int asked = 0;
+  const auto fresh_token = [](void* user, redpoll_bytes* token) {
+    return ++*static_cast<int*>(user) == 1 ? redpoll_bytes_append(token, "a.b.c", 5)
+                                           : redpoll_fail(REDPOLL_IO, "twice");
+  };
+  const Dataset data = xor_arrays();
+  redpoll_runner_options options{.struct_size = sizeof options,
+                                 .job = "job",
+                                 .token = "too",
+                                 .training = data,
+                                 .fresh_token = fresh_token,
+                                 .token_user = &asked};
+  Runner runner;
+  EXPECT_TRUE(fails(redpoll_runner_create(&options, runner.out()), REDPOLL_INVALID, "not both"));
+  options.token = nullptr;
+  must(redpoll_runner_create(&options, runner.out()));
+  const redpoll_action* action = nullptr;
+  must(redpoll_runner_next(runner, &action));
+  ASSERT_STREQ(action->task, "@token");
+  must(redpoll_runner_work(runner));
+  must(redpoll_runner_next(runner, &action));
+  ASSERT_EQ(action->kind, REDPOLL_ACTION_REQUEST);
+  EXPECT_STREQ(action->request->headers[action->request->header_count - 1].value, "Bearer a.b.c");
+  EXPECT_EQ(asked, 1);
+}
+
 TEST(Runner, ScoresHeldOutArrays) {
   FakeServer server;
   server.task = "evaluate";

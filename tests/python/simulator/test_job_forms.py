@@ -118,6 +118,13 @@ JOBS = {
         jwt_key = "keys.pem"
         jwt_issuer = "https://id.example.org"
         jwt_audience = "phones"
+        jwks = "https://id.example.org/jwks.json"
+        jwks_refresh = "1h"
+        max_per_user = 3
+        max_enrolled = 500
+        enrolment_rate = 0.5
+        forget_after = "7d"
+        enrolled_from = "first"
         origins = ["https://app.example.org"]
         require = { platform = ["android", "ios"] }
         components = [{ name = "own", type = "App.Own", args = { grid = [[1, 2], [3]], notes = {} } }]

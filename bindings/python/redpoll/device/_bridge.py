@@ -45,6 +45,7 @@ class Bridge:
         self.context = self._shared = shared
         self.codec = DxoCodec()
         self.transport: Transport | None = None
+        self.token: Callable[[], object] | None = None
         self.fault: tuple[str, BaseException] | None = None
         """The latest exception of a component, after the error that stands for it."""
         self.interrupt: BaseException | None = None
@@ -161,6 +162,14 @@ class Bridge:
 
     def may_train(self) -> bool:
         return self.conditions is None or bool(self.conditions())
+
+    def fresh_token(self) -> tuple[bool, str]:
+        """True and the token, or False and why the app is offline."""
+        assert self.token is not None
+        try:
+            return True, as_text("the token", self.token()).lstrip("\ufeff \t\r\n")
+        except OSError as error:
+            return False, ascii(error)
 
     def log(self, severity: int, message: str) -> None:
         if self.fault is not None and self.fault[0] in message:

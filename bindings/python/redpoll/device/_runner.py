@@ -56,7 +56,8 @@ class Runner:
         out_filters: For each result, before the job's.
         resolver_registry: The app's types of component: a `Registry`, or a dict for one.
         server: A URL or a `Transport`, for `run` and `run_once`.
-        token: The job's enrolment token, or a JWT.
+        token: The job's enrolment token, or a JWT. For one that expires, a function that gives a fresh one;
+            it may raise `OSError` while it is offline.
         state: A folder for the device's identity, the model and an unsent update. It is locked until the run
             ends or `close` is called. By default it is one for this server, job and `device_id` in
             `$XDG_STATE_HOME/redpoll`, if the server's URL is known. With False, or without that URL, each
@@ -102,7 +103,7 @@ class Runner:
         resolver_registry: Registry | Mapping[str, Callable[..., object]] | None = None,
         *,
         server: str | Transport | None = None,
-        token: str | None = None,
+        token: str | Callable[[], str] | None = None,
         state: str | os.PathLike[str] | Literal[False] | None = None,
         device_id: str | None = None,
         protocol: Literal["redpoll", "flare"] = "redpoll",
@@ -146,7 +147,8 @@ class Runner:
         transport = as_transport(server, ca_file, as_flag("allow_plain_http", allow_plain_http))
         # A credential is a secret for one server, so there is no default folder for one that is not known.
         url = getattr(transport, "server", None)
-        token = as_text("token", token or user.get("access_token") or user.get("auth_token") or "")
+        given = token or user.get("access_token") or user.get("auth_token") or ""
+        fresh_token, token = (given, "") if callable(given) else (None, as_text("token", given))
         # The core checks these against its list of options. None leaves one at its default.
         by_name = {
             "job": as_text("job_name", job_name) or None,
@@ -176,6 +178,7 @@ class Runner:
             "default_state_for": url if state is None and isinstance(url, str) else "",
             "only_fetches": as_flag("only_fetches", only_fetches),
             "can_evaluate": as_flag("can_evaluate", can_evaluate) or held_out is not None,
+            "renews_token": fresh_token is not None,
             "model": model._core if model else None,
             "registry": resolver_registry._native(),
             "in_filters": inbound,
@@ -188,7 +191,7 @@ class Runner:
         source = None if only_fetches else as_source(data_source, held_out)
         shared = Context(runner=weakref.proxy(self), data_source=source)
         self._bridge = Bridge(self.abort_signal, self.abort_signal._core, may_train, shared)
-        self._bridge.transport = transport
+        self._bridge.transport, self._bridge.token = transport, fresh_token
         self._lock = threading.Lock()
         self._is_closing = False
         self._keeps_model = keeps_model or only_fetches

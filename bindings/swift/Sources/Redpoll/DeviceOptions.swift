@@ -40,6 +40,8 @@ public struct DeviceOptions: Sendable {
     /// The conditions, such as charging. It is asked before each request and each step, off the main thread. While
     /// it is false the device waits, and a task in training is given back.
     public var mayTrain: @Sendable () -> Bool
+    /// In place of `token`, for one that expires: it gives a fresh one. It may throw a `URLError` while offline.
+    public var freshToken: (@Sendable () async throws -> String)?
 
     public init(
         job: String,
@@ -60,7 +62,8 @@ public struct DeviceOptions: Sendable {
         baseBudget: Int64? = nil,
         bundledBase: URL? = nil,
         threads: Int? = nil,
-        mayTrain: @escaping @Sendable () -> Bool = { true }
+        mayTrain: @escaping @Sendable () -> Bool = { true },
+        freshToken: (@Sendable () async throws -> String)? = nil
     ) {
         self.job = job
         self.stateFolder = stateFolder
@@ -81,6 +84,7 @@ public struct DeviceOptions: Sendable {
         self.bundledBase = bundledBase
         self.threads = threads
         self.mayTrain = mayTrain
+        self.freshToken = freshToken
     }
 
     func encoded() throws -> String {

@@ -69,12 +69,26 @@ struct Run {
                 try await offPool { try runner.deliver(result) }
             case .work(let task):
                 progress.thrownBySource = try await work(task)
+            case .token:
+                let token = await freshToken()
+                try await offPool { try runner.give(token: token) }
             case .wait(let duration):
                 device.emit(.waiting(reason: outcome.reason, duration: duration))
                 try? await Task.sleep(for: duration)
             case .end:
                 return outcome
             }
+        }
+    }
+
+    private func freshToken() async -> Result<String, RedpollError> {
+        let ask = device.options.freshToken
+        do {
+            // A run with a limit gives it up as it does a silent server.
+            let patience: Duration = .seconds(wake == nil ? 60 : 10)
+            return .success(try await cancelled(after: patience) { try await ask?() ?? "" })
+        } catch {
+            return .failure(RedpollError(error is URLError || error is CancellationError ? .io : .invalid, "\(error)"))
         }
     }
 

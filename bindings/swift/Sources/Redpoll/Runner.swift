@@ -7,6 +7,7 @@ final class Runner: Sendable {
         /// One with a `timeout` gives a task back.
         case request(Request, timeout: Duration?)
         case work(task: String)
+        case token
         case wait(Duration)
         case end
     }
@@ -32,6 +33,7 @@ final class Runner: Sendable {
                 settings.only_fetches = onlyFetches ? 1 : 0
                 settings.host = arena.copy([host.callbacks])
                 settings.data_source = arena.copy([host.dataSource(hasHeldOut: hasHeldOut)])
+                if options.freshToken != nil { host.giveTokens(&settings) }
                 return try StepHandler.with({ emit(.step($0)) }) { handlers in
                     settings.handlers = handlers
                     return redpoll_runner_create(&settings, &out)
@@ -53,7 +55,9 @@ final class Runner: Sendable {
                 let request = action.request.pointee
                 return .request(
                     Request(request), timeout: request.timeout_ms > 0 ? .milliseconds(request.timeout_ms) : nil)
-            case REDPOLL_ACTION_WORK: return .work(task: String(cString: action.task))
+            case REDPOLL_ACTION_WORK:
+                let task = String(cString: action.task)
+                return task == "@token" ? .token : .work(task: task)
             case REDPOLL_ACTION_WAIT: return .wait(.milliseconds(action.wait_ms))
             default: return .end
             }
@@ -75,6 +79,11 @@ final class Runner: Sendable {
             }
             try check(redpoll_runner_deliver(runner, Int32(REDPOLL_OK), nil))
         }
+    }
+
+    func give(token: Result<String, RedpollError>) throws {
+        host.token.with { $0 = token }
+        try handle.use { try check(redpoll_runner_work($0)) }
     }
 
     func work(on examples: Result<Examples?, RedpollError>) throws {
@@ -125,6 +134,7 @@ final class Runner: Sendable {
 private final class Host: Sendable {
     /// For the work that is due.
     let examples = Locked<Result<Examples?, RedpollError>>(.success(nil))
+    let token = Locked<Result<String, RedpollError>>(.success(""))
     private let mayTrain: @Sendable () -> Bool
     private let wake: Wake?
     private let emit: @Sendable (Event) -> Void
@@ -145,6 +155,16 @@ private final class Host: Sendable {
         }
         host.log = { Host.at($0).emit(.log(Event.Severity(rawValue: $1) ?? .error, String(cString: $2!))) }
         return host
+    }
+
+    func giveTokens(_ settings: inout redpoll_runner_options) {
+        settings.token_user = Unmanaged.passUnretained(self).toOpaque()
+        settings.fresh_token = { user, out in
+            switch Host.at(user).token.with({ $0 }) {
+            case .success(let token): return redpoll_bytes_append(out, token, token.utf8.count)
+            case .failure(let error): return redpoll_fail(error.kind.rawValue, error.message)
+            }
+        }
     }
 
     func dataSource(hasHeldOut: Bool) -> redpoll_data_source {

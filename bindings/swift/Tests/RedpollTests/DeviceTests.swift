@@ -45,6 +45,30 @@ final class DeviceTests: XCTestCase {
         XCTAssertFalse(outcome.finished)
     }
 
+    func testItAsksForAFreshTokenUntilTheServerHasRefusedSeveral() async throws {
+        let asked = Locked(0)
+        let bearers = Locked<[String]>([])
+        let refusing = Stub { request in
+            bearers.with { $0.append(request.headers["Authorization"] ?? "") }
+            return Response(status: 401, body: Data(#"{"error":{"reason":"unauthorized","message":"expired"}}"#.utf8))
+        }
+        let renewing = device(refusing) {
+            $0.longestWait = .milliseconds(10)
+            $0.freshToken = {
+                asked.with { $0 += 1 }
+                if asked.with({ $0 <= 10 }) { throw URLError(.notConnectedToInternet) }
+                return "a.b.\(asked.with { $0 })"
+            }
+        }
+        do {
+            try await renewing.run()
+            XCTFail("it did not throw")
+        } catch let error as RedpollError {
+            XCTAssert(error.message.contains("expired"), error.message)
+        }
+        XCTAssertEqual(bearers.with { $0 }, (11...18).map { "Bearer a.b.\($0)" })
+    }
+
     func testItWaitsForItsConditionsAndHasOneRunAtATime() async throws {
         let waiting = device(Stub { _ in throw RedpollError(.invalid, "a request was made") }) {
             $0.mayTrain = { false }

@@ -66,7 +66,7 @@ struct Outgoing {
 /// What a reply means to the runner, in either protocol.
 struct Verdict {
   enum Kind : uint8_t {
-    kJoined,
+    kJoined,  // `reason` is the job's id as a path has it, or empty
     kTask,
     kWait,      // `reason`, `message` and `wait`
     kFinished,  // `reason`

@@ -105,7 +105,8 @@ class RedpollClient final : public ProtocolClient {
   Verdict read_join(const Response& response) override {
     if (response.status != 200) return refusal_in(response);
     const Result<protocol::Membership> membership = decode<protocol::Membership>(as_text(response.body));
-    return membership.ok() ? Verdict{Verdict::kJoined} : malformed_reply(response, membership.error());
+    if (!membership.ok()) return malformed_reply(response, membership.error());
+    return {.kind = Verdict::kJoined, .reason = percent_encoded(membership->job_id)};
   }
 
   Outgoing task_request(const Tree& last, const std::optional<protocol::HeldWeights>& held) const override {

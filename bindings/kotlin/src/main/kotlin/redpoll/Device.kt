@@ -50,6 +50,8 @@ public class DeviceOptions(
     public val bundledBase: File? = null,
     /** The most that a step may use; by default the fast cores. Results do not depend on it. */
     public val threads: Int? = null,
+    /** In place of [token], for one that expires: it gives a fresh one. It may throw an `IOException` while offline. */
+    public val freshToken: (suspend () -> String)? = null,
     /**
      * The conditions, such as charging and idle. It is asked before each request and each step, on the thread of the
      * run. While it is false the device waits, and a task in training is given back. If it throws, so does the run.

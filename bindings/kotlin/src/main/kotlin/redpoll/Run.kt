@@ -81,6 +81,7 @@ internal class Run(
             "only_fetches" to onlyFetches,
             "state_folder" to device.options.stateFolder.path,
             "can_evaluate" to (device.heldOut != null),
+            "renews_token" to (device.options.freshToken != null),
             "platform" to if (System.getProperty("java.vm.name") == "Dalvik") "android" else "jvm",
         )
         call("open_device", fields + device.options.fields())
@@ -123,7 +124,7 @@ internal class Run(
             when (action.text("kind")) {
                 "end" -> return action
                 "request" -> request(action)
-                "work" -> work(action.text("task"))
+                "work" -> if (action.text("task") == "@token") renewToken() else work(action.text("task"))
                 else -> {
                     device.emitted.tryEmit(Event.Waiting(action.text("reason"), action.long("wait_ms")))
                     runCatching { delay(action.long("wait_ms")) }
@@ -159,6 +160,15 @@ internal class Run(
         else -> withContext(NonCancellable) {
             withTimeoutOrNull(limit) { device.transport.send(request) } ?: throw IOException(SILENT)
         }
+    }
+
+    private suspend fun renewToken() {
+        val ask = suspend { device.options.freshToken?.invoke().orEmpty() }
+        val token = runCatching { if (wake == null) ask() else wake.inTime(ask) }
+        stopIfDue()
+        val failure = token.exceptionOrNull()
+        val fields = mapOf("failure" to failure?.toString(), "is_offline" to (failure is IOException))
+        call("work", fields, token.getOrDefault("").encodeToByteArray())
     }
 
     private suspend fun work(task: String) {

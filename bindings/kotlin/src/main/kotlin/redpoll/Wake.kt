@@ -70,6 +70,10 @@ internal class Wake(private val length: Long, private val clock: Clock, options:
         return clock.within(workEnd - elapsed, examples)
     }
 
+    /** For a token, which is given up as a silent server is. */
+    suspend fun inTime(token: suspend () -> String): String =
+        clock.within(minOf(PATIENCE_MS, end - elapsed), token) ?: throw IOException("it did not come in time")
+
     fun finishWork() {
         phase = Phase.SENDING
     }

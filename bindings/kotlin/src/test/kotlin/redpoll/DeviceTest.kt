@@ -167,6 +167,25 @@ class DeviceTest {
     }
 
     @Test
+    fun `it asks for a fresh token when its credential is refused, and keeps its update`() = runBlocking {
+        serve()
+        var asked = 0
+        val fresh = suspend { if (++asked in 2..12) throw IOException("offline") else token }
+        val line = HttpTransport(url)
+        val expired = """{"error":{"reason":"unauthorized","message":"expired"}}""".encodeToByteArray()
+        val expiring = Transport {
+            if (it.method == "PUT" && asked == 1) Response(401, emptyMap(), expired) else line.send(it)
+        }
+        val options = DeviceOptions("job", state, longestWaitMs = 10, freshToken = fresh)
+        assertEquals(3, Device(expiring, options, { examples }).run().accepted)
+        assertEquals(13 to 3, asked to server.funnel()["task"])
+
+        val signedOut = DeviceOptions("job", File(folder, "other"), freshToken = { error("signed out") })
+        val failure = assertFailsWith<RedpollException> { Device(url, signedOut, { examples }).runOnce() }
+        assertContains(failure.message!!, "signed out")
+    }
+
+    @Test
     fun `a wrong token is an error`() = runBlocking {
         serve()
         val failure = assertFailsWith<RedpollException> { Device(url, options("guess"), { examples }).run() }
