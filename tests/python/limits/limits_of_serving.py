@@ -246,7 +246,7 @@ def long_jwt(folder, most):
         check_edge(attempt, most, f"the JWT is longer than the limit of {most} bytes")
 
 
-@row("The server: Devices of one user")
+@row("The server: A user's devices")
 def devices_of_a_user(folder, most):
     provider = Provider()
     write(folder / "keys.json", json.dumps({"keys": provider.keys}))

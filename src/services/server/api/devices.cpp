@@ -134,7 +134,7 @@ std::optional<Denial> store_enrolment(const Transaction& transaction, ServedJob&
     return denial;
   }
   if (known.expires < record.expires || known.is_inherited)
-    job.store().renew_device(transaction, known.id, applicant.now, record.expires);
+    job.store().renew_device(transaction, known, applicant.now, record.expires);
   job.enrolments().note_seen(known, applicant.now);
   return std::nullopt;
 }

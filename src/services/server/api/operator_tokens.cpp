@@ -8,10 +8,8 @@
 namespace redpoll {
 namespace {
 
-constexpr std::string_view kAccess = "/v1/admin/access";
-
 // A new route is closed to the read-only token until it is listed here. None of these gives a model away.
-constexpr std::string_view kReadable[] = {kAccess,
+constexpr std::string_view kReadable[] = {"/v1/admin/access",
                                           "/metrics",
                                           "/v1/admin/jobs",
                                           "/v1/admin/jobs/{}",
@@ -39,7 +37,7 @@ Route access_route(const OperatorTokens& tokens) {
     return Answer::at_once(
         http::json_response(to_json(Tree::Table{{"access", is_admin ? "admin" : "read_only"}})));
   };
-  return {.method = "GET", .pattern = kAccess, .answer = answer, .admin = true};
+  return {.method = "GET", .pattern = "/v1/admin/access", .answer = answer, .admin = true};
 }
 
 }  // namespace redpoll

@@ -122,7 +122,7 @@ class JobStore final : public Store {
   /// The same without a read, in a job that this transaction has made.
   void add_device(const Transaction& transaction, const DeviceRecord& device);
   /// Notes that a device was seen, and puts off its credential's expiry, if it has one, to `expires`.
-  void renew_device(const Transaction& transaction, const std::string& id, Time seen, Time expires = {});
+  void renew_device(const Transaction& transaction, const DeviceRecord& device, Time seen, Time expires = {});
   void remove_device(const Transaction& transaction, const DeviceRecord& device);
   void remove_task(const Transaction& transaction, int64_t id);
   int64_t enrolled_devices() const { return summary_.enrolled; }

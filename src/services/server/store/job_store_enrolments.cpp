@@ -85,15 +85,15 @@ void JobStore::add_device(const Transaction& transaction, const DeviceRecord& de
        int64_t{device.is_inherited}});
 }
 
-void JobStore::renew_device(const Transaction& transaction, const std::string& id, Time seen, Time expires) {
-  const std::optional<DeviceRecord> before = device(id);
-  if (!before || before->is_blank()) return;
-  if (before->is_inherited) amend(transaction);
-  known_.forget_device(*before);
+void JobStore::renew_device(const Transaction& transaction, const DeviceRecord& device, Time seen,
+                            Time expires) {
+  if (device.is_inherited) amend(transaction);
+  known_.forget_device(device);
+  // It may have been reinstated since it was read, and must then stay blank.
   transaction.write(
       "UPDATE devices SET seen = ?, inherited = 0, expires = CASE WHEN expires <> 0 AND expires < ? THEN ?"
-      " ELSE expires END WHERE job = ? AND id = ?",
-      {seen.count(), expires.count(), expires.count(), job_, id});
+      " ELSE expires END WHERE job = ? AND id = ? AND (credential_hash IS NOT NULL OR seen <> 0)",
+      {seen.count(), expires.count(), expires.count(), job_, device.id});
 }
 
 void JobStore::remove_device(const Transaction& transaction, const DeviceRecord& device) {

@@ -13,8 +13,9 @@ using namespace std::chrono_literals;
 // An address that was quiet may enrol so many seconds' worth at once, as a school or an office behind one
 // does.
 constexpr std::chrono::seconds kEnrolmentBurst = 100s;
-// Rows in one call of `maintain`, which keeps that to a few milliseconds.
+// These two bound one call of `maintain`. On PostgreSQL each row may cost round trips.
 constexpr int64_t kBatch = 256;
+constexpr Duration kSweepTime = 5ms;
 // Past so many, a device is noted again when it next comes.
 constexpr size_t kMaxUnstoredSeen = 100'000;
 constexpr Duration kCoarsestSeen = 12h;
@@ -61,12 +62,12 @@ Duration Enrolments::seen_precision() const {
 
 void Enrolments::note_seen(const DeviceRecord& device, Time now) {
   const bool is_stale = device.is_inherited || std::chrono::abs(now - device.seen) > seen_precision();
-  if (is_stale && !device.is_blank() && seen_.size() < kMaxUnstoredSeen) seen_.insert(device.id);
+  if (is_stale && !device.is_blank() && seen_.size() < kMaxUnstoredSeen) seen_.try_emplace(device.id, device);
 }
 
 void Enrolments::store_seen(Database& database, Time now) {
   for (int64_t done = 0; done < kBatch && !seen_.empty(); ++done)
-    store_.renew_device(database.lock(), seen_.extract(seen_.begin()).value(), now);
+    store_.renew_device(database.lock(), seen_.extract(seen_.begin()).mapped(), now);
 }
 
 // Whether a participant could take a turn that it may not, if its latest task were forgotten.
@@ -103,20 +104,25 @@ void Enrolments::sweep_devices(Database& database, Time now) {
   const auto needs_write = [&](const DeviceRecord& device) {
     return is_undated(device) || is_forgettable(device, now);
   };
-  std::vector<DeviceRecord> page = store_.devices_after(*sweep_->after_device, kBatch);
-  if (std::ranges::any_of(page, needs_write)) {
-    const Transaction transaction = database.lock();
-    page = store_.devices_after(*sweep_->after_device, kBatch);  // as the other replicas have left them
-    for (const DeviceRecord& device : page) {
-      if (is_undated(device)) {
-        store_.renew_device(transaction, device.id, now);
-      } else if (is_forgettable(device, now)) {
-        store_.remove_device(transaction, device);
-        store_.count(funnel::kForgotten, funnel::cohort_of({}));
+  const http::Clock::time_point end = http::Clock::now() + kSweepTime;
+  const std::vector<DeviceRecord> page = store_.devices_after(*sweep_->after_device, kBatch);
+  for (const DeviceRecord& listed : page) {
+    const std::string previous = std::exchange(*sweep_->after_device, listed.id);
+    if (needs_write(listed)) {
+      const Transaction transaction = database.lock();
+      // Another replica may have heard from it meanwhile.
+      for (const DeviceRecord& device : store_.devices_after(previous, 1)) {
+        if (is_undated(device)) {
+          store_.renew_device(transaction, device, now);
+        } else if (is_forgettable(device, now)) {
+          store_.remove_device(transaction, device);
+          store_.count(funnel::kForgotten, funnel::cohort_of({}));
+        }
       }
     }
+    if (http::Clock::now() > end) return;
   }
-  sweep_->after_device = std::ssize(page) < kBatch ? std::nullopt : std::optional(page.back().id);
+  if (std::ssize(page) < kBatch) sweep_->after_device.reset();
 }
 
 void Enrolments::sweep_tasks(Database& database, Time now) {

@@ -1,7 +1,7 @@
 // The limits on a job's enrolments: how fast they come, how many there are, and how long an idle one is kept.
 #pragma once
 
-#include <unordered_set>
+#include <unordered_map>
 
 #include "services/http/rate_limiter.h"
 #include "services/server/core/job_parts/registration.h"
@@ -44,7 +44,7 @@ class Enrolments {
   const Registration& registration_;
   double rate_ = 0;  // that `limiter_` was made for
   http::RateLimiter limiter_{0};
-  std::unordered_set<std::string> seen_;
+  std::unordered_map<std::string, DeviceRecord> seen_;  // by id, until that is stored
   std::optional<http::Clock::time_point> next_sweep_;
   std::optional<Sweep> sweep_;
 };
