@@ -14,7 +14,7 @@ bool Runner::Machine::follow_upload(const Response& response, const Verdict& ver
   const Next next = uploader_.take(response, verdict, deadline_ && clock().now() > *deadline_);
   if (next == Next::kGoOn && verdict.kind == Verdict::kUnavailable)
     log(Severity::kInfo, "the upload goes on in parts, after a failure: " + verdict.message);
-  if (next == Next::kAdvanced) attempts_ = malformed_replies_ = 0;
+  if (next == Next::kAdvanced) attempts_ = malformed_replies_ = joins_ = 0;
   if (next == Next::kStalled) schedule_retry({Verdict::kUnavailable, "the upload has not advanced"});
   if (next == Next::kTooLarge || next == Next::kCutOff) give_up_upload(next == Next::kTooLarge);
   return next != Next::kAsUsual;

@@ -8,15 +8,18 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+import torch
 
+import redpoll
 from browser import LIBRARY, chromium, site
 from command import write_points
 from devices import proxy, running
 from operating import xor_job
 from provider import Provider, await_keys
 from redpoll import device
-from serving import BINARY, Server
+from serving import BINARY, Server, write_job
 
 SECONDS = 2
 
@@ -100,6 +103,29 @@ def test_a_job_goes_on_through_key_rotation_and_tokens_that_last_seconds(tmp_pat
     assert (status["status"], status["updates"], status["tasks"]["expired"]) == ("finished", 3 * rounds, 0)
     assert status["funnel"]["task"] == 3 * rounds and status["funnel"]["token_expired"] >= 4
     assert len(server.events("keys_changed")) >= 3
+
+
+def test_an_upload_in_parts_goes_on_where_its_token_expired(tmp_path, provider):
+    class Slow(device.HttpTransport):
+        def send(self, request, abort):
+            if request.method == "PUT":
+                offsets.append(int(request.path.partition("offset=")[2]))
+                time.sleep(SECONDS if len(offsets) == 3 else 0)
+            return super().send(request, abort)
+
+    offsets = []
+    redpoll.export(torch.nn.Linear(999, 600), torch.zeros(2, 999), loss="cross_entropy").save(
+        tmp_path / "m.redpoll"
+    )
+    job = write_job(tmp_path, "model = 'm.redpoll'\nfederation = {rounds = 1, concurrency = 1}\n[devices]\n")
+    job.write_text(job.read_text() + provider.job_keys())
+    data = np.ones((4, 999), np.float32), np.arange(4)
+    with Server(tmp_path, job) as server:
+        outcome = device.run(
+            Slow(server.url), "job", data, token=lambda: provider.token("ann", SECONDS), state=False
+        )
+        assert outcome.accepted == 1 and server.status()["funnel"]["token_expired"] >= 1
+    assert offsets == sorted(offsets) and offsets[2] == offsets[3] > 0
 
 
 def test_a_python_device_ends_with_the_reason_and_sends_its_update_later(tmp_path, provider, points):
