@@ -1245,6 +1245,25 @@ components:
         best_metric: {type: [string, "null"], description: What `best_version` was chosen by}
         best_value: {$ref: "#/components/schemas/Figure", description: Its value of that metric}
         published: {$ref: "#/components/schemas/Publication"}
+        evaluation:
+          type: object
+          description: These keys of the job's `[evaluation]`. `target_metric` is null without a target.
+          properties: {devices: {type: integer}, top_k: {type: integer}, metrics: {type: array, items: {type: string}},
+                       target_metric: {type: [string, "null"]}}
+        device_score:
+          type: [object, "null"]
+          description: The latest that devices gave on their own data, with any further metrics that suit the task.
+          properties:
+            version: {type: integer}
+            devices: {type: integer}
+            accuracy: {$ref: "#/components/schemas/Figure"}
+            loss: {$ref: "#/components/schemas/Figure"}
+            accuracy_spread: {$ref: "#/components/schemas/Spread"}
+            loss_spread: {$ref: "#/components/schemas/Spread"}
+        metrics:
+          type: object
+          description: The latest on the evaluation data, by the names in jobs.md and in `evaluation.metrics`.
+          additionalProperties: {$ref: "#/components/schemas/Figure"}
         bytes_up: {type: integer}
         bytes_down: {type: integer}
     JobList:
@@ -1267,6 +1286,13 @@ components:
         time_ms: {type: integer, description: The server's clock}
         mode: {enum: [sync, async]}
         access: {enum: [token, open]}
+        enrolment_token:
+          type: [object, "null"]
+          description: Null if the job has none.
+          properties:
+            file:
+              type: [string, "null"]
+              description: Where in its folder a server that is started with the job's file writes the first token. Null if `devices.token_file` gave it.
         flare: {type: boolean}
         model_sha256:
           type: [string, "null"]
@@ -1296,20 +1322,6 @@ components:
           type: [object, "null"]
           description: The latest version that could not be scored, unless a later one was.
           properties: {version: {type: integer}, message: {type: string}}
-        device_score:
-          type: [object, "null"]
-          description: The latest that devices gave on their own data, with any further metrics that suit the task.
-          properties:
-            version: {type: integer}
-            devices: {type: integer}
-            accuracy: {$ref: "#/components/schemas/Figure"}
-            loss: {$ref: "#/components/schemas/Figure"}
-            accuracy_spread: {$ref: "#/components/schemas/Spread"}
-            loss_spread: {$ref: "#/components/schemas/Spread"}
-        metrics:
-          type: object
-          description: The latest on the evaluation data, by the names in jobs.md and in `evaluation.metrics`.
-          additionalProperties: {$ref: "#/components/schemas/Figure"}
         damage: {type: [string, "null"], description: "What is damaged in the job's stored state, including versions that it can do without"}
         storage_trouble: {type: [string, "null"], description: "Why the latest write failed, until one succeeds"}
         unmasker_trouble: {type: [string, "null"], description: "Why the unmasker last failed, until it answers"}

@@ -3,6 +3,7 @@ import uPlot from "uplot";
 import { ceilingOf, drawBand, extent } from "./bands";
 import { el } from "./dom";
 import { count, decimal, type Format } from "./format";
+import { drawMarks, type Mark } from "./marks";
 
 export interface Line {
   label: string;
@@ -32,10 +33,12 @@ function styled(colour: string): () => string {
   return () => (variable ? getComputedStyle(document.body).getPropertyValue(variable) : colour);
 }
 
-// The axis also has the ends of tails, at which no line has a value.
-function dataOf(lines: Line[]): uPlot.AlignedData {
+// The axis also has the marks and the ends of tails, at which no line may have a value.
+function dataOf(lines: Line[], marks: Mark[]): uPlot.AlignedData {
   const tables = lines.map(({ points }): uPlot.AlignedData => [points.map(([x]) => x), points.map(([, y]) => y)]);
-  const ends = lines.flatMap(({ tails = [] }) => tails.flatMap((tail) => tail.slice(-1).map(([x]) => x))).sort((a, b) => a - b);
+  const ends = lines.flatMap(({ tails = [] }) => tails.flatMap((tail) => tail.slice(-1).map(([x]) => x)));
+  ends.push(...marks.map(({ x }) => x));
+  ends.sort((a, b) => a - b);
   return uPlot.join(ends.length > 0 ? [...tables, [ends, ends]] : tables).slice(0, 1 + lines.length) as uPlot.AlignedData;
 }
 
@@ -61,12 +64,19 @@ function seriesOf(line: Line, format: Format): uPlot.Series {
   };
 }
 
+// The range that the reader has dragged over, if any.
+function zoomOf({ data: [xs], scales: { x } }: uPlot): { min: number; max: number } | undefined {
+  const [min, max] = [x?.min ?? -Infinity, x?.max ?? Infinity];
+  return min > (xs[0] ?? Infinity) || max < (xs[xs.length - 1] ?? -Infinity) ? { min, max } : undefined;
+}
+
 /** A chart that is as wide as its container. */
 export class Chart {
   readonly element: HTMLElement;
   private readonly area = el("div.plot");
   private plot?: uPlot;
   private hidden = new Set<string>();
+  private marks: Mark[] = [];
 
   constructor(
     title: string,
@@ -82,14 +92,21 @@ export class Chart {
     new ResizeObserver(() => this.fit()).observe(this.area);
   }
 
-  show(lines: Line[]): void {
+  /** It keeps the reader's zoom, and the lines that the reader has hidden. */
+  show(lines: Line[], marks: Mark[] = []): void {
     const labels = (all: Line[]) => all.map(({ label, points }) => [label, points.length < 2]).join();
     const keepsSeries = labels(lines) === labels(this.lines);
-    this.lines = lines;
-    if (this.plot && keepsSeries) return this.plot.setData(dataOf(lines));
-    this.plot?.destroy();
-    this.plot = undefined;
-    this.fit();
+    const zoom = this.plot && zoomOf(this.plot);
+    if (this.plot) this.hidden = new Set(this.lines.filter((_, index) => !this.plot?.series[index + 1]?.show).map(({ label }) => label));
+    [this.lines, this.marks] = [lines, marks];
+    if (this.plot && keepsSeries) {
+      this.plot.setData(dataOf(lines, marks));
+    } else {
+      this.plot?.destroy();
+      this.plot = undefined;
+      this.fit();
+    }
+    if (zoom) this.plot?.setScale("x", zoom);
   }
 
   /** Hides the lines with these labels, and shows all others. */
@@ -131,9 +148,12 @@ export class Chart {
         ...this.lines.map((line) => ({ ...seriesOf(line, this.format), show: !this.hidden.has(line.label) })),
       ],
       cursor: { y: false },
-      hooks: { drawAxes: [(plot) => this.shownLines(plot).forEach((line) => drawBand(plot, line, styled(line.colour)()))] },
+      hooks: {
+        drawAxes: [(plot) => this.shownLines(plot).forEach((line) => drawBand(plot, line, styled(line.colour)()))],
+        draw: [(plot) => drawMarks(plot, this.marks)],
+      },
     };
-    this.plot = new uPlot(options, dataOf(this.lines), this.area);
+    this.plot = new uPlot(options, dataOf(this.lines, this.marks), this.area);
     plots.set(this.area, this.plot);
   }
 }

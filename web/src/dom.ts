@@ -11,14 +11,22 @@ export function el(spec: string, ...children: Child[]): HTMLElement {
   return element;
 }
 
+/** Names an element among its siblings, so that a page which is drawn again can tell it from them. */
+export function keyed(key: string | number, element: HTMLElement): HTMLElement {
+  element.dataset.key = String(key);
+  return element;
+}
+
 export function section(title: string, note: string, ...children: Child[]): HTMLElement {
   return el("section", el("h2", title), note && el("p.note", note), ...children);
 }
 
-/** The first column holds names, and the others numbers. */
-export function table(header: string[], rows: Child[][]): HTMLElement {
+export const tableRow = (cells: Child[]) => el("tr", ...cells.map((cell) => el("td", cell)));
+
+/** The first column holds names, and the others numbers. A row is its cells, or a finished element. */
+export function table(header: string[], rows: (Child[] | HTMLElement)[]): HTMLElement {
   const head = el("thead", el("tr", ...header.map((name) => el("th", name))));
-  const body = el("tbody", ...rows.map((row) => el("tr", ...row.map((cell) => el("td", cell)))));
+  const body = el("tbody", ...rows.map((row) => (Array.isArray(row) ? tableRow(row) : row)));
   const whole = el("table", head, body);
   whole.style.setProperty("--numbers", String(header.length - 1));
   return el("div.scroll", whole);
@@ -26,7 +34,7 @@ export function table(header: string[], rows: Child[][]): HTMLElement {
 
 export function tiles(entries: [label: string, value: string, note?: string][]): HTMLElement {
   const tile = ([label, value, note]: (typeof entries)[number]) =>
-    el("div", el("dt", label), el("dd", value), note && el("dd.note", note));
+    keyed(label, el("div", el("dt", label), el("dd", value), note && el("dd.note", note)));
   return el("dl.tiles", ...entries.map(tile));
 }
 

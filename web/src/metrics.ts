@@ -40,11 +40,6 @@ export function metricsBySource(topK?: number | "k"): Metric[] {
   return [...metrics(topK), ...metrics(topK).map(onDevices)];
 }
 
-/** What a run's or a job's best round was chosen by, if it has one. */
-export function bestMetric(summary: Round, topK?: number): Metric | undefined {
-  return metricsBySource(topK).find(({ key }) => key === summary.best_metric);
-}
-
 /** `key` may lead into a spread, as "device_accuracy_spread.p10" does. The name of a user's metric may have dots too. */
 export function numberAt(record: Round, key: string): number | undefined {
   const found = record[key] ?? key.split(".").reduce<unknown>((inner, part) => (inner as Round | undefined)?.[part], record);
@@ -72,12 +67,18 @@ export function linesOf(rounds: Round[], x: (round: Round) => number, metric: Me
   ].filter(({ points }) => points.length > 0);
 }
 
+// To three digits, and at least two decimals.
+function roundedUp(value: number): number {
+  const scale = 10 ** Math.max(2, value > 0 ? 2 - Math.floor(Math.log10(value)) : 0);
+  return Math.ceil(scale * value) / scale;
+}
+
 /** One tile if the job has a privacy spend, and else none. */
 export function privacyTile(summary: Round): [label: string, value: string, note: string][] {
   const [epsilon, budget] = [numberAt(summary, "privacy.epsilon"), numberAt(summary, "privacy.budget")];
   if (epsilon === undefined) return [];
-  // Rounded up, so that it never claims too much.
-  const spent = `ε ${Math.ceil(100 * epsilon) / 100}`;
+  // Rounded up, so that it never claims too much, but not past a budget that it has kept.
+  const spent = `ε ${Math.min(roundedUp(epsilon), budget !== undefined && epsilon <= budget ? budget : Infinity)}`;
   if ((summary.privacy as Round).noise === "seeded") return [["Privacy", "none", `seeded noise; it would be ${spent}`]];
   const delta = `δ ${numberAt(summary, "privacy.delta")?.toExponential()}`;
   return [["Privacy spent", spent, budget === undefined ? `at ${delta}` : `of ${budget}, at ${delta}`]];

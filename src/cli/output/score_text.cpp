@@ -41,9 +41,12 @@ void add_privacy(PrintedRows& rows, const Tree& spend) {
   if (spend.as<Tree::Table>() == nullptr) return;
   const std::optional<double> budget = tree_at(spend, "budget").number();
   // Rounded up, so that it never claims too much.
-  const double epsilon = std::ceil(1000 * tree_at(spend, "epsilon").number().value_or(INFINITY)) / 1000;
-  const std::string figures = text("epsilon ", decimals(epsilon, 3), budget ? text(" of ", *budget) : "",
-                                   " at delta ", tree_at(spend, "delta").number().value_or(1));
+  const double exact = tree_at(spend, "epsilon").number().value_or(INFINITY);
+  const double rounded = std::ceil(1000 * exact) / 1000;
+  const bool is_rounded_past_budget = budget && exact <= *budget && rounded > *budget;
+  const std::string figures =
+      text("epsilon ", is_rounded_past_budget ? text(*budget) : decimals(rounded, 3),
+           budget ? text(" of ", *budget) : "", " at delta ", tree_at(spend, "delta").number().value_or(1));
   rows.push_back({"privacy", text_at(spend, "noise") == "seeded"
                                  ? text("none, as the noise is seeded; it would be ", figures)
                                  : figures});

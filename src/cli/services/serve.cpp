@@ -2,7 +2,6 @@
 #include "cli/services/serve.h"
 
 #include <cmath>
-#include <cstdlib>
 
 #include "cli/services/listening.h"
 #include "cli/usage.h"
@@ -22,7 +21,7 @@ Result<Report> serve_command(const ServeCommandOptions& options) {
   const std::string state = RP_TRY(name_of_state(server.state).within("--state"));
   RP_TRY(check_listening(server.http));
   server.unmasker.allow_plain_http = server.http.allow_plain_http;
-  if (const char* token = std::getenv("REDPOLL_ADMIN_TOKEN")) server.admin_token = token;
+  server.admin_token = RP_TRY(find_token("", "REDPOLL_ADMIN_TOKEN"));
   server.read_only_token = RP_TRY(find_token("", "REDPOLL_READ_ONLY_TOKEN"));
   server.unmasker.token = RP_TRY(find_token(options.unmasker_token_file, "REDPOLL_UNMASKER_TOKEN"));
   RP_TRY(serve(std::move(server)));

@@ -1,5 +1,5 @@
 // The way from check-in to accepted update. docs/serve.md lists its events.
-import { el, table } from "../dom";
+import { el, keyed, table, tableRow } from "../dom";
 import { count } from "../format";
 import type { Counts, Status } from "./api";
 
@@ -12,6 +12,12 @@ const STAGES: [event: string, label: string, losses: Record<string, string>][] =
       unauthorized: "turned away as unauthorized",
       revoked: "turned away as revoked",
       origin_refused: "turned away for their page's origin",
+      token_expired: "sent back for a fresh token",
+      unknown_key: "waiting for their token's key",
+      enrolment_rate: "enrolling too fast",
+      enrolment_full: "no room to enrol",
+      too_many_devices: "too many of one user",
+      forgotten: "forgotten after being idle",
       malformed: "unreadable requests",
     },
   ],
@@ -43,6 +49,9 @@ const STAGES: [event: string, label: string, losses: Record<string, string>][] =
       declined_out_of_range: "declined: out of the masked range",
       declined_refused: "declined: its update was refused",
       declined_no_change: "declined: result of zeros",
+      declined_too_large: "declined: the upload is too large",
+      declined_cut_off: "declined: the upload never arrives",
+      no_room: "uploads put off for want of room",
       returned: "interrupted",
       expired: "missed the deadline",
       surplus: "round closed first",
@@ -58,6 +67,18 @@ const STAGES: [event: string, label: string, losses: Record<string, string>][] =
     "Accepted updates",
     { repeated: "repeats, ignored", late: "late ones, ignored", weight_limited: "weight limited", spoiled_round: "rounds left out" },
   ],
+  [
+    "evaluation_accepted",
+    "Scores from devices",
+    {
+      evaluation_declined: "declined or failed",
+      evaluation_returned: "interrupted",
+      evaluation_expired: "missed the deadline",
+      evaluation_not_finite: "refused: not finite",
+      evaluation_out_of_range: "refused: out of range",
+      evaluation_misshapen: "refused: does not fit",
+    },
+  ],
 ];
 const MAX_COHORTS = 6;
 
@@ -70,10 +91,12 @@ export function funnel(status: Status): HTMLElement {
   const counts = (event: string) => columns.map((column) => (column[event] ? count(column[event]) : "–"));
   const loss = ([event, label]: [string, string]) => {
     const { device, detail } = status.complaints[event] ?? {};
-    return [el("div.loss", label, detail && el("p.note", `Latest${device ? `, on ${device}` : ""}: ${detail}`)), ...counts(event)];
+    const latest = detail && el("p.note", `Latest${device ? `, on ${device}` : ""}: ${detail}`);
+    return keyed(event, tableRow([el("div.loss", label, latest), ...counts(event)]));
   };
-  const rows = STAGES.flatMap(([event, label, losses]) => [
-    [label, ...counts(event)].map((cell) => el("strong", cell)),
+  const stages = STAGES.filter(([event]) => event !== "evaluation_accepted" || status.evaluation.devices > 0);
+  const rows = stages.flatMap(([event, label, losses]) => [
+    keyed(event, tableRow([label, ...counts(event)].map((cell) => el("strong", cell)))),
     ...Object.entries(losses).filter(([event]) => status.funnel[event]).map(loss),
   ]);
   const names = cohorts.map(({ platform, app_version }) => (app_version === "unknown" ? platform : `${platform} ${app_version}`));

@@ -1,139 +1,144 @@
 // One job: how it stands, why, and what an operator can do.
-import { el, section, table, tiles } from "../dom";
-import { count, decimal, percent, shown, size } from "../format";
-import { bestMetric, numberAt, privacyTile, type Metric } from "../metrics";
-import type { Api, Status, Versions } from "./api";
+import { el, section, tiles } from "../dom";
+import { count, percent, shown, size } from "../format";
+import { numberAt, privacyTile } from "../metrics";
+import { alerts } from "./alerts";
+import { isGone, type Api, type JobEvent, type Setting, type Status, type Versions } from "./api";
+import { Controls } from "./controls";
+import { EventList, markOf } from "./events";
 import { funnel } from "./funnel";
 import { History } from "./history";
-import { badge, button, isOver, isStalled, link, progress, Region, sentence, type View } from "./parts";
+import { joining } from "./joining";
+import { badge, faultOf, isOver, isStalled, link, origin, progress, sentence, type Shell, type View } from "./parts";
+import { calmly, Region } from "./region";
+import { scoreTiles } from "./scores";
+import { settingList } from "./settings";
+import { VersionTable } from "./versions";
 
-const FORMATS = ["redpoll", "safetensors", "pte"];
-const MAX_VERSIONS = 8;
-
-const forShell = (word: string) => (/^[\w./:][\w./:-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-
-function joinCommand({ name, id, access }: Status): string {
-  const server = forShell(new URL(".", location.href).href.replace(/\/$/, ""));
-  const job = name.startsWith("-") ? id : forShell(name);
-  const token = access === "token" ? " --token-file job.token" : "";
-  // The page is a secure context unless it came by plain HTTP from beyond loopback.
-  const plain = isSecureContext ? "" : " --allow-plain-http";
-  return `redpoll device --server ${server}${plain} --job ${job}${token} --data DATA --state device-state`;
+function publishedTile({ published }: Status): Parameters<typeof tiles>[0] {
+  const { version, candidate } = published;
+  if (version === null && !candidate) return [];
+  const note = candidate ? `version ${count(candidate.version)} goes to ${percent(candidate.share)} of devices` : "to all devices";
+  return [["Published version", shown(version, count), note]];
 }
 
 function headline(status: Status, pace?: number): HTMLElement {
-  const scores = status.scored_version === null && status.device_score ? status.device_score : status;
-  const source = scores === status ? `at round ${shown(status.scored_version, count)}` : "on devices";
-  const entries: Parameters<typeof tiles>[0] = [];
-  if (numberAt(scores, "accuracy") !== undefined) entries.push(["Accuracy", shown(scores.accuracy, percent), source]);
-  entries.push(scores.loss === null ? ["Loss", shown(status.train_loss, decimal), "in training"] : ["Loss", shown(scores.loss, decimal), source]);
   const isMoving = status.status === "running" && !isStalled(status) && pace !== undefined;
   const round = `${shown(numberAt(status, "round.updates"), count)} of ${shown(numberAt(status, "round.updates_per_round"), count)} in this round`;
   return tiles([
-    ...entries,
+    ...scoreTiles(status),
+    ...publishedTile(status),
     ["Updates", shown(status.updates, count), isMoving ? `${count(Math.round(pace))} a minute` : isOver(status) ? "" : round],
-    ["Devices", shown(status.enrolled_devices, count), `${shown(numberAt(status, "round.open_tasks"), count)} at work`],
+    ["Devices", count(status.enrolled_devices + status.guest_devices), `${shown(numberAt(status, "round.open_tasks"), count)} at work`],
     ["Uploaded", shown(status.bytes_up, size), `${shown(status.bytes_down, size)} downloaded`],
     ...privacyTile(status),
   ]);
 }
 
 export class JobView implements View {
-  readonly element = el("div");
-  private readonly title = new Region("div.title");
-  private readonly controls = new Region("div.controls");
-  private readonly failure = new Region();
+  readonly element = Object.assign(el("div"), { tabIndex: -1 });
+  private readonly title = new Region();
+  private readonly buttons = new Region("div.controls");
+  private readonly alerts = new Region();
   private readonly standing = new Region();
+  private readonly versionTable = new VersionTable();
+  private readonly eventList = new EventList();
   private readonly funnel = new Region("div.card");
-  private readonly versions = new Region("div.card");
+  private readonly settingList = new Region();
   private readonly joining = new Region();
   private readonly history: History;
-  private lastLoad = Promise.resolve();
+  private readonly controls: Controls;
+  private readonly path: string;
+  private status?: Status;
+  private versions: Versions = { best: null, versions: [] };
+  private readonly events: JobEvent[] = [];
+  private settings: Setting[] = [];
+  private outages = 0; // runs of refreshes that failed
+  private isInOutage = false;
+  private isGone = false;
 
   constructor(
     private readonly api: Api,
-    private readonly id: string,
+    id: string,
+    shell: Shell,
   ) {
-    this.history = new History(api, id);
-    this.failure.element.role = "alert";
+    this.path = `/jobs/${id}`;
+    this.history = new History(api, this.path);
+    this.controls = new Controls(api, shell, this.element);
   }
 
-  // One at a time, so that an older answer never replaces a newer.
-  refresh(): Promise<void> {
-    const load = () => this.load();
-    return (this.lastLoad = this.lastLoad.then(load, load));
+  async refresh(): Promise<void> {
+    if (this.isGone) return;
+    try {
+      await this.load();
+      this.isInOutage = false;
+    } catch (error) {
+      if (isGone(error)) return this.showGone();
+      if (!this.isInOutage) this.outages += 1;
+      this.isInOutage = true;
+      throw error;
+    }
+  }
+
+  leave(): void {
+    this.controls.close();
   }
 
   private async load(): Promise<void> {
-    const [status, versions] = await Promise.all([
-      this.api.json<Status>(`/${this.id}?hash=false`),
-      this.api.json<Versions>(`/${this.id}/versions`),
+    const { api, path, events } = this;
+    const askedAt = performance.now();
+    const status = await api.get<Status>(`${path}?hash=false`);
+    // A job that is in trouble must still show what it can, and its buttons.
+    const parts = await Promise.allSettled([
+      api.get<Versions>(`${path}/versions`).then((versions) => (this.versions = versions)),
+      api.get<{ events: JobEvent[] }>(`${path}/events?from=${(events.at(-1)?.number ?? 0) + 1}`).then((page) => page.events.forEach((event) => events.push(event))),
+      api.get<{ settings: Setting[] }>(`${path}/settings`).then(({ settings }) => (this.settings = settings)),
+      this.history.load(status),
     ]);
-    await this.history.refresh(status);
-    if (!this.element.hasChildNodes()) this.layOut();
-    if (this.element.isConnected) document.title = `${status.name} · Redpoll`;
-    this.title.show(el("h1", status.name), badge(status));
-    this.controls.show(...(isOver(status) ? [] : this.buttonsFor(status)));
-    const explanation = el(isStalled(status) ? "p.notice" : "p.explanation", ...sentence(status.explanation));
+    await calmly(() => this.element.isConnected && this.draw(status));
+    this.controls.follow(JSON.stringify([status.status, faultOf(status), events.length, this.outages]), askedAt);
+    for (const part of parts) if (part.status === "rejected") throw part.reason;
+  }
+
+  private draw(status: Status): void {
+    if (!this.status) this.layOut();
+    this.status = status;
+    const controls = this.api.isAdmin ? this.controls : undefined;
+    document.title = `${status.name} · Redpoll`;
+    this.title.show(el("div.title", el("h1", status.name), badge(status)), el("p.note", ...origin(status)));
+    this.buttons.show(...(controls?.buttons(status, this.settings) ?? []));
+    this.alerts.show(...alerts(status));
+    this.history.draw(status, this.events.map(markOf));
+    const explanation = !faultOf(status) && el(isStalled(status) ? "p.notice" : "p.explanation", ...sentence(status.explanation));
     this.standing.show(progress(status), explanation, headline(status, this.history.pace));
+    this.versionTable.show(this.versions, status, controls?.forVersions(status));
+    this.eventList.show(this.events);
     this.funnel.show(funnel(status));
-    this.versions.show(this.tableOf(versions, bestMetric(status)));
-    const token = status.access === "token" ? "job.token holds the job's enrolment token, or a JWT. " : "";
-    const state = "The folder device-state keeps its identity, so give each device its own.";
-    this.joining.show(!isOver(status) && section("Join a device", `${token}DATA is the device's own examples. ${state}`, el("pre.card", joinCommand(status))));
+    this.settingList.show(this.settings.length > 0 && section("Settings", "Those that can change while the job runs.", el("div.card", ...settingList(this.settings))));
+    this.joining.show(!isOver(status) && joining(status));
   }
 
   private layOut(): void {
     this.element.append(
       el("p.note", link("All jobs", "#")),
-      el("header", this.title.element, this.controls.element),
-      this.failure.element,
+      el("header", this.title.element, this.buttons.element),
+      this.alerts.element,
       this.standing.element,
       this.history.element,
+      section("Versions", "The latest, the best and the published.", this.versionTable.element),
+      section("Events", "The charts mark each by its number.", this.eventList.element),
       section("From check-in to update", "By platform and app version, as devices report them.", this.funnel.element),
-      section("Versions", "The latest, and the best.", this.versions.element),
       this.joining.element,
+      this.settingList.element,
     );
   }
 
-  private buttonsFor({ status, name }: Status): HTMLElement[] {
-    const order = (verb: string) => void this.attempt(() => this.api.json(`/${this.id}/${verb}`, "POST"));
-    const cancel = () => confirm(`Cancel ${name} for good? Its versions can still be downloaded.`) && order("cancel");
-    return [button(status === "paused" ? "Resume" : "Pause", () => order(status === "paused" ? "resume" : "pause"), "pause"), button("Cancel job", cancel)];
-  }
-
-  private tableOf({ versions, best }: Versions, chosenBy?: Metric): HTMLElement {
-    const columns = [{ key: "accuracy", title: "Accuracy", format: percent }, { key: "loss", title: "Loss", format: decimal }];
-    if (chosenBy && !columns.some(({ key }) => key === chosenBy.key)) columns.unshift(chosenBy);
-    const listed = versions.filter(({ version }, index) => version === best || index >= versions.length - MAX_VERSIONS).reverse();
-    const download = (version: number, format: string) => {
-      const control = button(`.${format}`, () => void this.attempt(() => this.download(version, format)), `${version}.${format}`);
-      return Object.assign(control, { ariaLabel: `Download version ${version} as .${format}` });
-    };
-    const rows = listed.map(({ version, time_ms, metrics }) => [
-      el("span", count(version), version === best && el("span.badge", "best")),
-      new Date(time_ms).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" }),
-      ...columns.map(({ key, format }) => shown(metrics[key], format)),
-      el("div.downloads", ...FORMATS.map((format) => download(version, format))),
-    ]);
-    return table(["Version", "Made", ...columns.map(({ title }) => title), "Download"], rows);
-  }
-
-  private async download(version: number, format: string): Promise<void> {
-    const file = await this.api.file(`/${this.id}/versions/${version}?format=${format}`);
-    const href = URL.createObjectURL(file);
-    Object.assign(el("a"), { href, download: file.name }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  }
-
-  private async attempt(action: () => Promise<unknown>): Promise<void> {
-    this.failure.show();
-    try {
-      await action();
-      await this.refresh();
-    } catch (error) {
-      this.failure.show(el("p.notice", `That did not work: ${error instanceof Error ? error.message : String(error)}.`));
-      this.failure.element.scrollIntoView({ block: "nearest" });
-    }
+  private showGone(): void {
+    this.isGone = true;
+    this.controls.noteGone();
+    const title = this.status ? `${this.status.name} has been deleted` : "There is no such job";
+    const why = this.status ? "The server no longer has its versions or its history." : "It may have been deleted.";
+    this.element.replaceChildren(Object.assign(el("div.card.gone", el("h1", title), el("p", why), link("All jobs", "#")), { role: "alert" }));
+    this.element.focus();
   }
 }

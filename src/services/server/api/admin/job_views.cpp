@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/job/best_version.h"
+#include "services/common/state_folder.h"
 #include "services/server/core/columns.h"
 #include "services/server/core/publication.h"
 #include "services/server/core/scoring_backlog.h"
@@ -90,6 +91,26 @@ Tree latest_device_score(ServedJob& job) {
   return {};
 }
 
+// How a job is scored, and its latest scores on the evaluation data and on devices.
+Tree::Table scores_of(ServedJob& job, RoundRecord scored) {
+  const EvaluationSettings& evaluation = job.job().evaluation;
+  scored.on_devices.reset();
+  const Tree::Table settings{{"devices", evaluation.devices},
+                             {"top_k", evaluation.top_k},
+                             {"metrics", Tree::List(evaluation.metrics.begin(), evaluation.metrics.end())},
+                             {"target_metric", evaluation.target ? Tree(evaluation.target_metric) : Tree()}};
+  return {
+      {"evaluation", settings}, {"metrics", scored.metrics()}, {"device_score", latest_device_score(job)}};
+}
+
+// Null for a job that has none. Its "file" is where a server that is started with the job's file writes it.
+Tree enrolment_token_of(ServedJob& job) {
+  if (job.record().token_hash.empty()) return {};
+  const bool is_given = !job.job().serving.token_file.empty();
+  return Tree::Table{
+      {"file", is_given ? Tree() : Tree(text("tokens/", as_file_name(job.record().name), ".token"))}};
+}
+
 }  // namespace
 
 std::optional<Duration> typical_round(ServedJob& job) {
@@ -131,7 +152,7 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
   const JobStore& store = job.store();
   const JobState state = job.state();
   const RoundRecord latest = store.round(state.version).value_or(RoundRecord());
-  const std::optional<Score> score = score_of(store, store.last_scored_version());
+  const RoundRecord scored = store.round(store.last_scored_version()).value_or(RoundRecord());
   const Time end = is_over(state.phase) ? std::max(latest.closed, state.last_progress) : now;
   // A restored private job may have no round left in its budget.
   const int64_t planned = job.planned_rounds();
@@ -152,9 +173,9 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
                    {"seconds_left", seconds_left(job)},
                    {"updates", state.tasks[TaskState::kAccepted]},
                    {"refused", state.tasks.refused()},
-                   {"accuracy", accuracy_of(score)},
+                   {"accuracy", accuracy_of(scored.score)},
                    {"best_accuracy", accuracy_of(score_of(store, store.most_accurate_version()))},
-                   {"loss", loss_of(score)},
+                   {"loss", loss_of(scored.score)},
                    {"train_loss", latest.train_loss()},
                    {"privacy", job.privacy() ? Tree(spend_of(*job.privacy(), job.closed_rounds())) : Tree()},
                    {"scored_version", store.last_scored_version()},
@@ -164,6 +185,7 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
                    {"bytes_down", store.bytes_down()}};
   std::ranges::move(view_of_best(job.job(), store.metrics_at(store.best_version())),
                     std::back_inserter(view));
+  std::ranges::move(scores_of(job, scored), std::back_inserter(view));
   return view;
 }
 
@@ -177,8 +199,6 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
   if (job.lacks_custom_metrics() && !jobs.is_shared() && !pending.empty())
     failure = {std::exchange(pending, {})[0],
                missing_custom_metric(settings, settings.evaluation.metrics[0]).message};
-  RoundRecord scored = job.store().round(job.store().last_scored_version()).value_or(RoundRecord());
-  scored.on_devices.reset();
   const std::optional<Error>& trouble = jobs.storage_trouble();
   const std::string damage = job.damage().description();
   const Result<DataDescription> columns = kept_columns(job.store());
@@ -186,6 +206,7 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
       {"time_ms", now.count()},
       {"mode", choice_name(settings.federation.mode)},
       {"access", choice_name(settings.serving.access)},
+      {"enrolment_token", enrolment_token_of(job)},
       {"flare", settings.serving.flare},
       {"round", Tree::Table{{"updates", state.round.updates},
                             {"updates_per_round", settings.federation.updates_per_round},
@@ -199,8 +220,6 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
       {"pending_scores", pending},
       {"evaluation_failure",
        failure ? Tree(Tree::Table{{"version", failure->version}, {"message", failure->message}}) : Tree()},
-      {"metrics", scored.metrics()},
-      {"device_score", latest_device_score(job)},
       {"storage_trouble", trouble ? Tree(trouble->message) : Tree()},
       {"damage", damage.empty() ? Tree() : Tree(damage)},
       {"unmasker_trouble",
