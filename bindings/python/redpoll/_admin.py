@@ -188,7 +188,7 @@ class Admin:
 
 
 def record_of(kind: type[Record], reply: dict[str, Any]) -> Record:
-    known = reply | {"details": reply}
+    known: dict[str, Any] = reply | {"details": reply}
     if "time_ms" in reply:
         known["time"] = datetime.fromtimestamp(reply["time_ms"] / 1000, UTC)
     return kind(**{one.name: known[one.name] for one in fields(kind)})

@@ -236,6 +236,18 @@ def token(folder, most):
         check_edge(attempt, most, f"a token has at most {most} characters")
 
 
+@row("The server: An order's")
+def idempotency_key(folder, most):
+    def attempt(length):
+        headers = {"Idempotency-Key": "k" * length}
+        return complaint_in(
+            server.request("POST", "/v1/admin/jobs/job/pause", None, server.admin_token, headers)
+        )
+
+    with capped_server(folder) as server:
+        check_edge(attempt, most, f"an Idempotency-Key must have 1 to {most} bytes")
+
+
 @row("The server: A JWT")
 def long_jwt(folder, most):
     def attempt(length):

@@ -153,10 +153,10 @@ def test_the_unmaskers_rounds_stay_those_of_the_job(tmp_path):
         with unmasker.server(tmp_path, job) as server:
             for number, names in enumerate(["ab", "a", "ab"]):
                 for name in names:
-                    runner = device.Runner(
+                    with device.Runner(
                         "job", (X, Y), server=server.url, device_id=name, state=tmp_path / name
-                    )
-                    assert runner.run_once().accepted == 1
+                    ) as runner:
+                        assert runner.run_once().accepted == 1
                 wait_for(lambda: server.status()["round"]["updates"] < 2)
                 roll_back(server, 0)
                 assert spend(server)["epsilon"] == epsilon_of(1 + number // 2)

@@ -42,6 +42,7 @@ def test_the_commands_say_what_they_did(tmp_path):
         assert waits in " ".join(operator.text("job", "settings", "job").split())
         assert operator.json("job", "events", "job")["events"] == events(server)
 
+        operator.refuses("job", "delete", "job", saying=["cancel it first"])
         operator.refuses("job", "set", "job", saying=["KEY=VALUE", "job settings"])
         operator.refuses("job", "set", "job", "seed=1", saying=["seed cannot change", "new job"])
         operator.refuses("job", "set", "jbo", "seed=1", saying=["did you mean 'job'"])
@@ -88,7 +89,8 @@ def test_an_order_whose_reply_is_lost_in_a_crash_happens_once(tmp_path):
         assert operator.json("job", "set", "job", "local.epochs=2", "--server", url)["detail"]["changes"]
         assert operator.json("job", "cancel", "job", "--server", url)["status"] == "cancelled"
         assert [one["kind"] for one in events(server)] == ["rollback", "set", "cancel"]
-        assert len(keys) == 3
+        assert operator.json("job", "delete", "job", "--server", url)["deleted"]
+        assert (operator.json("job", "list")["jobs"], len(keys)) == ([], 4)
 
 
 def test_the_python_client_gives_each_order(tmp_path):
@@ -136,6 +138,8 @@ def test_the_python_client_gives_each_order(tmp_path):
             admin.rollback(name, "worst")
         with pytest.raises(ValueError, match="refused the admin token"):
             redpoll.Admin(server.url, token="not-the-admin-token").jobs()
+        admin.delete(name)
+        assert admin.jobs() == []
     with pytest.raises(OSError, match="127.0.0.1"):
         admin.pause(name)
 

@@ -241,6 +241,21 @@ def test_a_job_file_may_have_any_value_that_the_job_has_had(tmp_path):
     assert "local.learning_rate is 0.3, but was 0.125" in refusal_of(server)
 
 
+def test_the_unchanged_file_is_taken_after_defaults_were_spelt_out_and_keys_lost_their_effect(tmp_path):
+    more = "[local]\nsteps = 7\nschedule = 'cosine'\nmin_learning_rate = 0.001"
+    server = Server(tmp_path, xor_job(tmp_path, server_momentum=0.5, more=more))
+    with server:
+        change(server, f"local.learning_rate={setting(server, 'local.learning_rate')[0]}", "local.epochs=3")
+        change(server, "local.schedule=constant", "federation.server_optimizer=adam")
+        change(server, "local.schedule=cosine", "federation.server_optimizer=sgd")
+    with server:
+        assert (
+            setting(server, "local.min_learning_rate")
+            == setting(server, "federation.server_momentum")
+            == (0, None)
+        )
+
+
 @pytest.mark.parametrize(
     "keys", [{"server_optimizer": "adam"}, {"algorithm": "scaffold", "server_momentum": 0.5}], ids=str
 )

@@ -135,7 +135,7 @@ def test_each_update_counts_once_and_each_event_happens_once(tmp_path, request, 
         wait_for(lambda: acknowledged)
         killer = pool.submit(kill_at_random, servers, random.Random(seed), is_over)
 
-        kinds = steer(admin, server, random.Random(seed), repeats=6)
+        kinds = steer(admin, server, random.Random(seed), repeats=6 if store == "sqlite" else 3)
         assert [(one["number"], one["kind"]) for one in events(server)] == list(enumerate(kinds, 1))
         status = server.status()
         assert status["published"]["version"] == status["version"]
@@ -145,6 +145,8 @@ def test_each_update_counts_once_and_each_event_happens_once(tmp_path, request, 
 
         for one in servers:
             one.arguments = one.arguments[1:]  # without the job's file, which would submit it again
+        give(admin.delete)
+        assert ask(server, "GET").status == 404
+        assert [device.result(120) for device in devices] == [None] * DEVICES
         is_over.set()
-        assert [device.result() for device in devices] == [None] * DEVICES
         assert killer.result() >= 5

@@ -100,8 +100,11 @@ void ServedJob::replan() {
 Status ServedJob::change(const Transaction& transaction, const Job& wanted, bool reopens, Time now) {
   RP_TRY(assets());
   Steering next = steering();
-  for (const KeyChange& change : changes_between(registration_.latest(), wanted))
-    next.note_former_value(change.key, change.from);
+  const Tree settings = settings_of(wanted);
+  for (const auto& [key, value] : settings_of(registration_.latest())) {
+    const Tree* after = settings.find(key);  // null if the key loses its effect
+    if (after == nullptr || to_json(*after) != to_json(value)) next.note_former_value(key, value);
+  }
   const JobState before = state();
   const bool is_busy = !is_over(before.phase) && before.round.updates + before.tasks[TaskState::kOpen] > 0;
   const bool waits = is_busy && (before.is_sealed ? !changes_between(job(), wanted).empty()

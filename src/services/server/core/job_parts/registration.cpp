@@ -39,13 +39,17 @@ std::vector<std::string> differences_from(JobDefinition stored, const Steering& 
   if (steering.pending) stored.job = *steering.pending;
   std::vector<std::string> differences = definition_differences(stored, given);
   const Tree settings = settings_of(given.job);
+  const Tree present = settings_of(stored.job);
   std::erase_if(differences, [&](const std::string& sentence) {
     const std::string key = sentence.substr(0, sentence.find(' '));
     if (steering.has_changed("federation.updates_per_round") && !given.job.has(key) &&
         keeps_first_default(given.job, key))
       return true;
     const Tree* value = settings.find(key);
-    return value != nullptr && steering.has_had(key, *value);
+    const Tree* now = present.find(key);
+    // One of the two may only spell out the other's default.
+    return value != nullptr &&
+           (steering.has_had(key, *value) || (now != nullptr && to_json(*now) == to_json(*value)));
   });
   return differences;
 }
