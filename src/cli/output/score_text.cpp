@@ -30,11 +30,15 @@ void add_further_metrics(PrintedRows& rows, const Tree& metrics) {
                           shown(tree_at(spread, "p10"), name), " to ", shown(tree_at(spread, "p90"), name))});
 }
 
+const char* version_word(const Tree& summary) {
+  return count_at(summary, "version") > count_at(summary, "rounds") ? "version" : "round";
+}
+
 void add_best(PrintedRows& rows, const Tree& summary, std::string_view round_key) {
   const std::string metric = text_at(summary, "best_metric");
   if (metric.empty()) return;
-  rows.push_back({"best", text("round ", grouped(count_at(summary, round_key)), ", with ", metric, " ",
-                               shown(tree_at(summary, "best_value"), metric))});
+  rows.push_back({"best", text(version_word(summary), " ", grouped(count_at(summary, round_key)), ", with ",
+                               metric, " ", shown(tree_at(summary, "best_value"), metric))});
 }
 
 void add_privacy(PrintedRows& rows, const Tree& spend) {

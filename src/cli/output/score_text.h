@@ -15,4 +15,7 @@ void add_best(PrintedRows& rows, const Tree& summary, std::string_view round_key
 /// A row for a job's `spend_of`, if it has any.
 void add_privacy(PrintedRows& rows, const Tree& spend);
 
+/// "round", unless a rollback has put the job's versions ahead of its rounds.
+const char* version_word(const Tree& summary);
+
 }  // namespace redpoll

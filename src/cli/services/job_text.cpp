@@ -90,7 +90,8 @@ std::string time_left(const Tree& job) {
 }
 
 void add_scores(PrintedRows& rows, const Tree& status) {
-  const auto at_round = [&](std::string_view key) { return " at round " + grouped(count_at(status, key)); };
+  const std::string at = text(" at ", version_word(status), " ");
+  const auto at_round = [&](std::string_view key) { return at + grouped(count_at(status, key)); };
   if (const std::optional<double> accuracy = number_at(status, "accuracy")) {
     rows.push_back({"accuracy", text(percent(*accuracy), at_round("scored_version"), " (highest ",
                                      percent(number_at(status, "best_accuracy").value_or(0)), ")")});
@@ -109,10 +110,9 @@ void add_scores(PrintedRows& rows, const Tree& status) {
   const Tree& on_devices = tree_at(status, "device_score");
   if (const std::optional<double> loss = number_at(on_devices, "loss")) {
     const std::optional<double> accuracy = number_at(on_devices, "accuracy");
-    rows.push_back(
-        {"on devices", text(accuracy ? text("accuracy ", percent(*accuracy), ", ") : "", "loss ",
-                            decimals(*loss, 4), " at round ", grouped(count_at(on_devices, "version")),
-                            ", from ", counted(count_at(on_devices, "devices"), "device"))});
+    rows.push_back({"on devices", text(accuracy ? text("accuracy ", percent(*accuracy), ", ") : "", "loss ",
+                                       decimals(*loss, 4), at, grouped(count_at(on_devices, "version")),
+                                       ", from ", counted(count_at(on_devices, "devices"), "device"))});
     const Tree& spread = tree_at(on_devices, "accuracy_spread");
     if (const std::optional<double> low = number_at(spread, "p10"))
       rows.back()[1] +=

@@ -59,7 +59,7 @@ def test_the_file_has_exactly_the_routes_of_the_source():
     sources = "".join(path.read_text() for path in (ROOT / "src" / "services" / "server").rglob("*.cpp"))
     routes = set(re.findall(r'"(GET|PUT|POST|DELETE)",\s*(?:\.pattern = )?"(/v1/[^"]+|/metrics)"', sources))
     described = {(method, re.sub(r"\{\w+}", "{}", template)) for method, template in openapi.OPERATIONS}
-    assert described == routes | {("GET", "/healthz")}
+    assert described == routes | {("GET", "/healthz"), ("GET", "/v1/admin/access")}
 
 
 def test_the_schemas_are_sound_and_let_nothing_undescribed_pass():

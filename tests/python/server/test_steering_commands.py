@@ -37,7 +37,14 @@ def test_the_commands_say_what_they_did(tmp_path):
         assert "published" in rows[2] and "candidate" in rows[3] and rows[4].endswith("latest, rollback to 1")
         status = " ".join(operator.text("job", "status", "job").split())
         waits = "local.epochs 1, and 2 after the open round"
-        for part in ("version 3, after 1 rollback", published, "3 Rolled back to version 1", waits):
+        assert (len(server.events("round_closed")), len(server.events("rolled_back"))) == (2, 1)
+        for part in (
+            "at version 3",
+            "version 3, after 1 rollback",
+            published,
+            "3 Rolled back to version 1",
+            waits,
+        ):
             assert part in status
         assert waits in " ".join(operator.text("job", "settings", "job").split())
         assert operator.json("job", "events", "job")["events"] == events(server)

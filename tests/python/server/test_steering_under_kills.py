@@ -143,8 +143,6 @@ def test_each_update_counts_once_and_each_event_happens_once(tmp_path, request, 
         assert len(acknowledged) == status["updates"]
         check_history(server, acknowledged)
 
-        for one in servers:
-            one.arguments = one.arguments[1:]  # without the job's file, which would submit it again
         give(admin.delete)
         assert ask(server, "GET").status == 404
         assert [device.result(120) for device in devices] == [None] * DEVICES

@@ -333,7 +333,8 @@ void Jobs::announce() {
                  {"updates", state.tasks[TaskState::kAccepted]}});
     };
     const auto last = announced_.try_emplace(job->record().id, state.version, state.phase).first;
-    if (std::exchange(last->second.first, state.version) != state.version) say("round_closed");
+    if (std::exchange(last->second.first, state.version) != state.version)
+      say(job->steering().source_of(state.version) ? "rolled_back" : "round_closed");
     if (std::exchange(last->second.second, state.phase) != state.phase) {
       say(text("job_", name_of(state.phase)));
       guarded([&] { measure_models(); });
