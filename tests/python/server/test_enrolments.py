@@ -209,6 +209,9 @@ def test_a_follow_up_job_at_the_start_needs_its_predecessor_only_once(tmp_path):
         )
     with Server(tmp_path, xor_job(tmp_path, "next", devices="enrolled_from = 'job'")) as device.server:
         device.server.job("revoke", "job", "phone")
+        token = server.token()
+        device.server.job("cancel", "job")
+        assert device.server.request("DELETE", "/v1/admin/jobs/job", bearer=server.admin_token).status == 200
     with device.server:
         device.base = "/v1/jobs/next"
-        assert device.task() and enrol(device.server, server.token(), "new", "next").status == 200
+        assert device.task() and enrol(device.server, token, "new", "next").status == 200
