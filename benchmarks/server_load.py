@@ -20,15 +20,16 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import psutil
 
 import fleet
+import server_jobs
 from certificates import tls_flags, write_certificate
 from cluster import Postgres, Replica, replicas
+from figures import Figure, megabytes
 from flare_server import FlareServer
 from fleet import FlareDevices, Fleet, Link
 from serving import Server, write_job
@@ -39,39 +40,8 @@ REPLICA_PACE = 80  # updates a second; about as many as two cores can offer to e
 PAYLOADS = ("executorch", "weights")
 
 
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: float
-    unit: str
-    at_most: float | None = None
-    at_least: float | None = None
-
-    @property
-    def missed(self) -> bool:
-        too_high = self.at_most is not None and self.value > self.at_most
-        return too_high or (self.at_least is not None and self.value < self.at_least)
-
-    def __str__(self) -> str:
-        bar = (
-            f"at most {self.at_most:,}"
-            if self.at_most
-            else f"at least {self.at_least:,}"
-            if self.at_least
-            else ""
-        )
-        value = f"{self.value:,.{0 if self.value >= 20 else 2}f} {self.unit}"
-        return f"{self.name:<64}{value:<14}{bar}{'  MISSED' if self.missed else ''}".rstrip()
-
-
 def cpu_seconds(*processes: psutil.Process) -> float:
     return float(sum(sum(process.cpu_times()[:2]) for process in processes))
-
-
-def megabytes(pid: int, field: str = "VmHWM") -> float:
-    """By default the most that was ever resident."""
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
 
 
 def names(count: int) -> list[str]:
@@ -318,6 +288,7 @@ def measure_large(folder: Path) -> Iterator[Figure]:
             all_at_once(server, uploaders, rounds=3)
             peaks.append(server.peak())
         yield Figure(f"25 million parameters, 3 rounds of {uploaders} at once: peak memory", peaks[-1], "MB")
+        yield Figure("  against the model's size", peaks[-1] * 1e6 / path.stat().st_size, "times", at_most=7)
     yield Figure("  the second against the first", peaks[1] / peaks[0], "times", at_most=1.1)
 
 
@@ -405,6 +376,9 @@ PARTS = {
     "connections": measure_connections,
     "devices": measure_devices,
     "large": measure_large,
+    "neighbours": server_jobs.measure_neighbours,
+    "ended": server_jobs.measure_ended,
+    "replica-jobs": server_jobs.measure_replica_jobs,
     "stock": measure_stock,
 }
 
