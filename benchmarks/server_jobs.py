@@ -22,6 +22,7 @@ from serving import Device, Server, filled, update_file
 
 PROBE_EVERY = 0.02  # seconds
 PRIVATE = "[privacy]\nclip_norm = 1\nepsilon = 8\ndelta = 1e-6\nmax_participations = 10\nmin_separation = 1\n"
+DATABASE_SIZE = "SELECT pg_database_size(current_database())"
 ROUND_TRIP = 0.004  # seconds, to a database in another data centre
 
 
@@ -111,9 +112,10 @@ def measure_ended(folder: Path) -> Iterator[Figure]:
                 yield from held_after_jobs(server, job, lambda: bytes_in(server.state) / 1e6)
             continue
         with Postgres() as postgres, Replica(home, postgres.url()) as replica:
-            size = "SELECT pg_database_size(current_database())"
             yield from held_after_jobs(
-                replica, job, lambda: (int(psql(postgres.url(), size)) + bytes_in(replica.files)) / 1e6
+                replica,
+                job,
+                lambda: (int(psql(postgres.url(), DATABASE_SIZE)) + bytes_in(replica.files)) / 1e6,
             )
 
 

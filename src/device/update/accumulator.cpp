@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "device/update/digits.h"
+#include "device/update/packed_digits.h"
 #include "device/update/sparse_rows.h"
 
 namespace redpoll {
@@ -231,34 +232,34 @@ void merge(UpdateSum& sum, const UpdateSum& part) {
   sum.updates += part.updates;
 }
 
-// Stores keep this form: for each tensor or row, and each position, the two numbers of its `DigitsKey`, a
-// count, and the sums.
 std::vector<int64_t> pack_further_digits(const UpdateSum& sum) {
   std::vector<int64_t> packed;
-  for (const auto* home : {&sum.further_digits, &sum.row_digits}) {
-    for (const auto& [key, digits] : *home) {
-      packed.insert(packed.end(), {key.first, key.second, std::ssize(digits)});
-      packed.insert(packed.end(), digits.begin(), digits.end());
-    }
-  }
+  for_each_packed_run(
+      sum, [&](std::span<const int64_t> run) { packed.insert(packed.end(), run.begin(), run.end()); });
   return packed;
 }
 
+std::optional<std::span<int64_t>> digits_after(const DigitsHead& head, UpdateSum& sum) {
+  const auto [start, position, count] = head;
+  const auto differences = static_cast<int64_t>(sum.size());
+  const int64_t end = start < differences ? differences : differences + std::ssize(sum.values);
+  if (start < 0 || count < 0 || count > end - start) return std::nullopt;
+  const auto size = static_cast<size_t>(count);
+  auto* home = home_of(sum, static_cast<size_t>(start), size);
+  if (home == nullptr) return std::nullopt;
+  const std::span<int64_t> digits = home->try_emplace({start, position}, size).first->second;
+  return digits.size() == size ? std::optional(digits) : std::nullopt;
+}
+
 bool add_further_digits(UpdateSum& sum, std::span<const int64_t> packed) {
-  constexpr int64_t kHead = 3;
-  while (std::ssize(packed) >= kHead) {
-    const int64_t start = packed[0];
-    const int64_t count = packed[2];
-    const auto differences = static_cast<int64_t>(sum.size());
-    const int64_t end = start < differences ? differences : differences + std::ssize(sum.values);
-    if (start < 0 || count < 0 || count > end - start || count > std::ssize(packed) - kHead) return false;
-    const auto size = static_cast<size_t>(count);
-    auto* home = home_of(sum, static_cast<size_t>(start), size);
-    if (home == nullptr) return false;
-    const std::span<int64_t> digits = home->try_emplace({start, packed[1]}, size).first->second;
-    if (digits.size() != size) return false;
-    add_all(digits, packed.subspan(kHead, size));
-    packed = packed.subspan(kHead + size);
+  for (DigitsHead head{}; packed.size() >= head.size();) {
+    std::copy_n(packed.begin(), head.size(), head.begin());
+    packed = packed.subspan(head.size());
+    const std::optional<std::span<int64_t>> digits =
+        head.back() <= std::ssize(packed) ? digits_after(head, sum) : std::nullopt;
+    if (!digits) return false;
+    add_all(*digits, packed.first(digits->size()));
+    packed = packed.subspan(digits->size());
   }
   return packed.empty();
 }

@@ -24,16 +24,12 @@ int leading_position(double number, double unit) {
   return position;
 }
 
-}  // namespace
-
-void add_digits(std::span<const float> numbers, double weight, double unit,
-                const std::function<std::span<int64_t>(int position)>& sums_at) {
-  std::vector<double> rests(numbers.size());
-  for (size_t i = 0; i < rests.size(); ++i) rests[i] = numbers[i] * weight;
+// Moves the numbers into the sums, from their highest digit down, until only zeros are left.
+template <class SumsAt>
+void take_digits(std::span<double> rests, double unit, const SumsAt& sums_at) {
   for (double largest = largest_of(rests); largest > 0; largest = largest_of(rests)) {
     const int position = std::isinf(largest) ? kInfinitePosition : leading_position(largest, unit);
     const std::span<int64_t> sums = sums_at(position);
-    RP_CHECK(sums.size() == rests.size());
     if (position == kInfinitePosition) {
       for (size_t i = 0; i < rests.size(); ++i) {
         if (std::isinf(rests[i])) sums[i] += std::exchange(rests[i], 0) > 0 ? 1 : -1;
@@ -46,6 +42,24 @@ void add_digits(std::span<const float> numbers, double weight, double unit,
       sums[i] += std::bit_cast<int64_t>(shifted) - std::bit_cast<int64_t>(rounder);
       rests[i] -= shifted - rounder;
     }
+  }
+}
+
+}  // namespace
+
+void add_digits(std::span<const float> numbers, double weight, double unit,
+                const std::function<std::span<int64_t>(int position)>& sums_at) {
+  // A number's digits do not depend on the others', so a block at a time will do, which stays in cache.
+  constexpr size_t kBlock = 4096;
+  std::vector<double> rests;
+  for (size_t first = 0; first < numbers.size(); first += kBlock) {
+    rests.resize(std::min(kBlock, numbers.size() - first));
+    for (size_t i = 0; i < rests.size(); ++i) rests[i] = numbers[first + i] * weight;
+    take_digits(rests, unit, [&](int position) {
+      const std::span<int64_t> sums = sums_at(position);
+      RP_CHECK(sums.size() == numbers.size());
+      return sums.subspan(first);
+    });
   }
 }
 

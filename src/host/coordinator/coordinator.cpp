@@ -442,9 +442,9 @@ Result<std::optional<Coordinator::Step>> Coordinator::usable_step(const Store& s
                                text("round ", aggregation_.open_round(state), " was left out: ", why)});
     return std::nullopt;
   };
+  if (aggregation_.bounds_outliers) state.sizes.measure_parameters(*store.weights(), layout_);
+  // To save memory, a store may let go of the weights here, and of the sums at `copy_of_weights`.
   const std::span<const UpdateSum> sums = store.sums();
-  const std::shared_ptr<const NamedTensors> weights = store.weights();
-  if (aggregation_.bounds_outliers) state.sizes.measure_parameters(*weights, layout_);
   if (aggregation_.screens_updates()) {
     // A median or a trimmed mean withstands it.
     const std::optional<UpdateRecord> outlier = state.sizes.close_round(state.round.updates, sums);
@@ -456,7 +456,7 @@ Result<std::optional<Coordinator::Step>> Coordinator::usable_step(const Store& s
   }
   RoundMean mean = mean_of_round(aggregation_, layout_, sums, tick.secrets, state);
   if (!mean.spoiled && aggregation_.bounds_outliers && aggregation_.terms.is_masked())
-    mean.spoiled = state.sizes.close_masked_round(size_of(mean, layout_, *weights));
+    mean.spoiled = state.sizes.close_masked_round(size_of(mean, layout_, *store.weights()));
   if (mean.spoiled) return leave_out("", *mean.spoiled);
   ServerStep step = RP_TRY(take_server_step(aggregation_.algorithm, layout_,
                                             {store.copy_of_weights(layout_), store.server_state()},

@@ -299,6 +299,27 @@ const ProgramFile& JobAssets::program(bool whole) const {
   return file.emplace(ProgramFile{owned_by(package.model, std::move(pieces)), crc32});
 }
 
+JobPackage with_first_weights_on_disk(JobPackage package, const Bases& bases) {
+  if (package.layout.bytes() < kTooLargeForSpares) return package;
+  static constexpr std::array<std::byte, kSlackBytes> kPadding{};
+  Model model = *package.model;
+  Pieces pieces;
+  for (const UpdatePart& part : package.layout.parts) {
+    const SharedBytes& weights = pieces.emplace_back(piece_of(model.state[part.state_index].value));
+    pieces.push_back({ByteView(kPadding).subspan(weights.view.size() % kSlackBytes)});
+  }
+  Result<SharedBytes> file = bases.map_unnamed(pieces);
+  if (!file.ok()) return package;
+  for (size_t i = 0; i < package.layout.parts.size(); ++i) {
+    Tensor& tensor = model.state[package.layout.parts[i].state_index].value;
+    const size_t size = pieces[2 * i].view.size();
+    tensor = Tensor::sharing(tensor.dtype(), tensor.shape(), {file->view.first(size), file->owner, true});
+    file->view = file->view.subspan(size + pieces[2 * i + 1].view.size());
+  }
+  package.model = std::make_shared<const Model>(std::move(model));
+  return package;
+}
+
 std::shared_ptr<const JobAssets> assets_of(JobPackage package) {
   auto assets = std::make_shared<const JobAssets>(std::move(package));
   assets->program(false);  // so that a lack of memory shows now

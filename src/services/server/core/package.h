@@ -20,6 +20,7 @@
 #include "host/coordinator/aggregation.h"
 #include "host/coordinator/strategy.h"
 #include "host/setup/custom_scoring.h"
+#include "services/server/store/bases.h"
 #include "services/server/store/job_rows.h"
 
 namespace redpoll {
@@ -87,6 +88,10 @@ class JobAssets {
   mutable std::mutex mutex_;
   mutable std::optional<ProgramFile> programs_[2];
 };
+
+/// A job that is being served hardly reads its first weights. Large ones are mapped from a file without a
+/// name, if the disk has room.
+JobPackage with_first_weights_on_disk(JobPackage package, const Bases& bases);
 
 std::shared_ptr<const JobAssets> assets_of(JobPackage package);
 

@@ -76,7 +76,7 @@ Result<std::shared_ptr<const JobAssets>> ServedJob::read_assets() {
   if (package_damage_) return *package_damage_;
   const Result<Bytes> encoded = store_.package();
   Result<JobPackage> package = encoded.ok() ? read_with_base(*encoded) : encoded.error();
-  if (package.ok()) return assets_of(std::move(*package));
+  if (package.ok()) return assets_of(with_first_weights_on_disk(std::move(*package), bases_));
   if (package.error().kind == ErrorKind::kIo) return package.error();
   store_.damage().note("its model and evaluation data cannot be read: " + package.error().message);
   return *(package_damage_ = damage().error());
@@ -109,6 +109,12 @@ void ServedJob::use(std::shared_ptr<const JobAssets> loaded) {
 Status ServedJob::read_privacy() {
   if (job().privacy.is_on && !privacy() && !package_damage_) RP_TRY(assets());
   return {};
+}
+
+Update& ServedJob::scratch_update() {
+  versions_.drop_large_files();
+  store_.make_room_for_update();
+  return scratch_update_;
 }
 
 Result<WeightsFile> ServedJob::weights_file(int64_t version) {

@@ -46,7 +46,7 @@ class ServedJob {
   /// Dropped when a transaction fails, and when an ended job has been idle for a while.
   flare::State& flare_state() { return flare_state_; }
   /// An update to decode into, so that uploads allocate nothing.
-  Update& scratch_update() { return scratch_update_; }
+  Update& scratch_update();
 
   // What it is and where it stands.
   const JobRecord& record() const { return registration_.record(); }

@@ -86,6 +86,18 @@ Result<SharedBytes> Bases::put_file(const std::string& sha256, const ByteSource&
   return map_file(path, kMaxBaseBytes);
 }
 
+Result<SharedBytes> Bases::map_unnamed(const Pieces& pieces) const {
+  make_folder_of_bases(folder_);
+  const std::string path = text(folder_, "/unnamed.base.partial-", random_hex(8));
+  const platform::Descriptor file = platform::open_file(path, platform::Access::kAppendOrCreate);
+  bool is_written = file.is_open() && ::unlink(path.c_str()) == 0;
+  for (const SharedBytes& piece : pieces)
+    is_written = is_written && platform::write_all(file.get(), piece.view);
+  const SharedBytes mapped = is_written ? map_descriptor(file.get(), total_size(pieces)) : SharedBytes();
+  if (mapped.owner == nullptr) return Error{ErrorKind::kIo, text(folder_, ": cannot write a file there")};
+  return mapped;
+}
+
 uint64_t Bases::put_rows(const Transaction& transaction, const std::string& sha256, const SharedBytes& base,
                          uint64_t from) {
   SharedBytes batch = base;

@@ -29,6 +29,8 @@ class Bases {
   /// Writes the file durably and maps it, unless the source has another hash. It does not use the database,
   /// so any thread may call it.
   Result<SharedBytes> put_file(const std::string& sha256, const ByteSource& source) const;
+  /// Maps a copy of any bytes from a file that has no name, and so goes with the mapping.
+  Result<SharedBytes> map_unnamed(const Pieces& pieces) const;
   /// For a shared database. Writes as many rows as suit one transaction, and gives the next `from`. The base
   /// is stored once that is its size.
   static uint64_t put_rows(const Transaction& transaction, const std::string& sha256, const SharedBytes& base,

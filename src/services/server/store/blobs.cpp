@@ -11,15 +11,18 @@ int64_t kind_of(BlobKey key) { return static_cast<int64_t>(key.kind); }
 
 }  // namespace
 
+void write_blob_part(const Transaction& transaction, BlobKey key, int64_t part, ByteView bytes) {
+  transaction.write(
+      "INSERT INTO blobs VALUES (?, ?, ?, ?, ?)"
+      " ON CONFLICT (job, kind, number, part) DO UPDATE SET bytes = excluded.bytes",
+      {key.job, kind_of(key), key.number, part, bytes});
+}
+
 void write_blob(const Transaction& transaction, BlobKey key, ByteView bytes,
                 const std::function<ByteView(ByteView)>& transform) {
   for (int64_t part = 0; !bytes.empty(); ++part) {
     const size_t size = std::min(bytes.size(), kBlobPartSize);
-    transaction.write(
-        "INSERT INTO blobs VALUES (?, ?, ?, ?, ?)"
-        " ON CONFLICT (job, kind, number, part) DO UPDATE SET bytes = excluded.bytes",
-        {key.job, kind_of(key), key.number, part,
-         transform ? transform(bytes.first(size)) : bytes.first(size)});
+    write_blob_part(transaction, key, part, transform ? transform(bytes.first(size)) : bytes.first(size));
     bytes = bytes.subspan(size);
   }
 }

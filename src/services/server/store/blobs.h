@@ -22,6 +22,9 @@ constexpr size_t kBlobPartSize = 1 << 19;
 void write_blob(const Transaction& transaction, BlobKey key, ByteView bytes,
                 const std::function<ByteView(ByteView)>& transform = {});
 
+/// One part of a blob. All but the last have `kBlobPartSize` bytes.
+void write_blob_part(const Transaction& transaction, BlobKey key, int64_t part, ByteView bytes);
+
 /// In bytes; 0 if there is none.
 int64_t blob_size(Database& database, BlobKey key);
 

@@ -1,6 +1,8 @@
 // What a job holds in memory between transactions: its summary, weights, sum and counts.
 #include "services/server/store/job_store.h"
 
+#include <stdexcept>
+
 #include "device/formats/crc32.h"
 #include "device/update/masking.h"
 #include "services/server/store/blobs.h"
@@ -88,6 +90,7 @@ bool JobStore::hold_weights(WeightsFile file) const {
   if (!weights.ok()) return false;
   weights_ = std::make_shared<const NamedTensors>(std::move(*weights));
   weights_file_ = std::move(file);
+  weights_let_go_.reset();
   weights_version_ = state().version;
   return true;
 }
@@ -98,8 +101,26 @@ NamedTensors JobStore::copy_of_weights(const UpdateLayout& layout) const {
 }
 
 std::shared_ptr<const NamedTensors> JobStore::weights() const {
-  if (weights_ && weights_version_ != state().version) read_weights();
+  if (!weights_) return nullptr;
+  if (weights_version_ != state().version || !weights_file_.bytes) read_weights();
+  // The transaction is doomed, and there are no earlier weights to end the decision with.
+  if (!weights_file_.bytes) throw std::runtime_error("the weights could not be read again");
   return weights_;
+}
+
+void JobStore::let_weights_go() const {
+  if (!weights_file_.bytes || layout_->bytes() < kTooLargeForSpares) return;
+  weights_ = std::make_shared<const NamedTensors>();
+  weights_let_go_ = std::exchange(weights_file_.bytes, nullptr);
+}
+
+void JobStore::make_room_for_update() {
+  if (sums_.has_further_digits()) let_weights_go();
+}
+
+std::span<const UpdateSum> JobStore::sums() const {
+  let_weights_go();
+  return sums_.total(summary_);
 }
 
 Result<Bytes> JobStore::package() const {

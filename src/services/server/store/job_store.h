@@ -56,6 +56,9 @@ class JobStore final : public Store {
   void use_layout(const UpdateLayout* layout, const Aggregation* aggregation = nullptr);
   /// Whether `use_layout` has read the weights, which it does for a job that has not ended.
   bool has_weights() const { return weights_ != nullptr; }
+  /// Call it before an update is decoded. If the model is large and its sum is too, the weights leave memory
+  /// until they are next needed.
+  void make_room_for_update();
   /// The job as it was submitted. Invalid if it is damaged.
   Result<Bytes> package() const;
 
@@ -81,7 +84,8 @@ class JobStore final : public Store {
   std::shared_ptr<const NamedTensors> weights() const override;
   /// The round's mean has been taken by then, so the sum of a large model leaves memory.
   NamedTensors copy_of_weights(const UpdateLayout& layout) const override;
-  std::span<const UpdateSum> sums() const override { return sums_.total(summary_); }
+  /// The mean that is taken of them needs the memory of a large model's weights.
+  std::span<const UpdateSum> sums() const override;
   ServerState server_state() const override;
   std::optional<TaskRow> task(int64_t id) const override;
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
@@ -197,6 +201,7 @@ class JobStore final : public Store {
   void salvage_summary();
   void forget_round(const Transaction& transaction);
   void start_sums();
+  void let_weights_go() const;
   void read_weights() const;
   bool hold_weights(WeightsFile file) const;
   void forget_devices_with_tasks(int64_t first_id, int64_t end_id);
@@ -213,6 +218,7 @@ class JobStore final : public Store {
   mutable PartialSums sums_;
   mutable WeightsFile weights_file_;  // whose bytes the next share
   mutable std::shared_ptr<const NamedTensors> weights_;
+  mutable std::weak_ptr<const Bytes> weights_let_go_;  // which a download may still hold
   mutable int64_t weights_version_ = -1;
   mutable KnownDevices known_{database_.is_shared()};
   bool counts_users_ = false;

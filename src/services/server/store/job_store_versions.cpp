@@ -106,7 +106,11 @@ std::vector<int64_t> JobStore::kept_versions() const {
 }
 
 std::optional<WeightsFile> JobStore::weights_file(int64_t version, bool with_bytes) const {
-  if (weights_ && version == weights_version_ && version == state().version) return weights_file_;
+  if (weights_ && version == weights_version_ && version == state().version) {
+    WeightsFile held = weights_file_;
+    if (!held.bytes) held.bytes = weights_let_go_.lock();
+    if (held.bytes || !with_bytes) return held;
+  }
   // Without the lock, another replica might drop the version between its parts.
   if (with_bytes) database_.lock();
   std::optional<WeightsFile> file;

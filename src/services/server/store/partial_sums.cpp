@@ -27,6 +27,10 @@ void PartialSums::forget() {
   has_lost_additions_ = false;
 }
 
+bool PartialSums::has_further_digits() const {
+  return std::ranges::any_of(own_, [](const UpdateSum& sum) { return !sum.further_digits.empty(); });
+}
+
 void PartialSums::let_go() {
   const bool loses_additions = has_lost_additions_ || !unwritten_groups_.empty();
   start(layout_, groups_);
@@ -73,8 +77,9 @@ std::span<const UpdateSum> PartialSums::total(const JobSummary& summary) {
     UpdateSum& sum = owns ? total_[group] : total_.emplace_back(empty_sum(*layout_));
     for (size_t index = 0; index < summary.partial_sums.size(); ++index) {
       if (index == own_index) continue;
-      if (sum.updates == 0) {
-        read(summary, index, group, sum);
+      // An earlier release may have stored its tables in another form, which only `merge` can add.
+      if (!layout_->has_tables()) {
+        add_stored(summary, index, group, sum);
         continue;
       }
       if (other.size() == 0) other = empty_sum(*layout_);
@@ -93,11 +98,15 @@ BlobKey PartialSums::first_blob(const JobSummary& summary, size_t index, size_t 
 void PartialSums::read(const JobSummary& summary, size_t index, size_t group, UpdateSum& sum) const {
   if (sum.tables.empty() && layout_->has_tables()) sum = empty_sum(*layout_);  // it was an earlier release's
   if (sum.updates > 0) clear(sum);
+  add_stored(summary, index, group, sum);
+}
+
+void PartialSums::add_stored(const JobSummary& summary, size_t index, size_t group, UpdateSum& sum) const {
   const PartialSum& stored = summary.partial_sums[index];
   if (stored.updates.size() != groups_ || stored.weights.size() != groups_)
     return damage_.stop_work("the open round's sum has other groups than its job");
-  sum.updates = stored.updates[group];
-  sum.weight = stored.weights[group];
+  sum.updates += stored.updates[group];
+  sum.weight += stored.weights[group];
   read_numbers(summary, index, group, &sum);
 }
 

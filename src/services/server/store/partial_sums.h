@@ -25,6 +25,8 @@ class PartialSums {
   /// Frees the sums in memory. If some additions were not written and the round does not end after all, the
   /// next `write` fails its transaction, so that they are sent again.
   void let_go();
+  /// Whether the sum in memory has them, which can double its size.
+  bool has_further_digits() const;
   /// Writes what was added since the last call.
   void write(const Transaction& transaction, JobSummary& summary);
   /// Reads the stored sums for their checksums alone. It needs no layout.
@@ -36,6 +38,7 @@ class PartialSums {
   bool owns_current_sum(const JobSummary& summary) const;
   void adopt_sum(JobSummary& summary);
   void read(const JobSummary& summary, size_t index, size_t group, UpdateSum& sum) const;
+  void add_stored(const JobSummary& summary, size_t index, size_t group, UpdateSum& sum) const;
   void read_numbers(const JobSummary& summary, size_t index, size_t group, UpdateSum* sum) const;
   BlobKey first_blob(const JobSummary& summary, size_t index, size_t group) const;
 

@@ -7,7 +7,9 @@
 #include <memory>
 #include <new>
 
+#include "device/update/digits.h"
 #include "device/update/masking.h"
+#include "device/update/packed_digits.h"
 
 namespace redpoll {
 namespace {
@@ -64,6 +66,94 @@ class SumCipher {
   std::unique_ptr<unsigned char[]> buffer_ = std::make_unique_for_overwrite<unsigned char[]>(kBlobPartSize);
 };
 
+void write_further_digits(const Transaction& transaction, BlobKey key, const UpdateSum& sum,
+                          SumCipher& cipher) {
+  Bytes waiting;
+  int64_t part = 0;
+  const auto write_part = [&] {
+    write_blob_part(transaction, key, part++, cipher.convert(waiting));
+    waiting.clear();
+  };
+  for_each_packed_run(sum, [&](std::span<const int64_t> run) {
+    for (ByteView rest = std::as_bytes(run); !rest.empty();) {
+      const size_t size = std::min(rest.size(), kBlobPartSize - waiting.size());
+      append_bytes(waiting, rest.first(size));
+      rest = rest.subspan(size);
+      if (waiting.size() == kBlobPartSize) write_part();
+    }
+  });
+  if (!waiting.empty()) write_part();
+}
+
+// Adds a packed list of further digits to a sum, as its pieces come.
+class FurtherDigitsAdder {
+ public:
+  explicit FurtherDigitsAdder(UpdateSum& sum) : sum_(sum) {}
+
+  // False if the list is damaged.
+  bool add(std::span<const int64_t> numbers) {
+    while (!numbers.empty()) {
+      const size_t count = std::min(room_.size(), numbers.size());
+      add_all(room_.first(count), numbers.first(count));
+      room_ = room_.subspan(count);
+      numbers = numbers.subspan(count);
+      if (numbers.empty()) break;
+      head_[filled_++] = numbers.front();
+      numbers = numbers.subspan(1);
+      if (filled_ < head_.size()) continue;
+      filled_ = 0;
+      const std::optional<std::span<int64_t>> digits = digits_after(head_, sum_);
+      if (!digits) return false;
+      room_ = *digits;
+    }
+    return true;
+  }
+
+  bool is_whole() const { return filled_ == 0 && room_.empty(); }
+
+ private:
+  UpdateSum& sum_;
+  DigitsHead head_{};
+  size_t filled_ = 0;        // of the next head
+  std::span<int64_t> room_;  // what the last head still waits for
+};
+
+// Gives `take` each part's numbers. False if the blob is damaged, or `take` says so.
+bool visit_numbers(Database& database, BlobKey key, std::optional<SumCipher>& cipher,
+                   const std::function<bool(std::span<const int64_t>)>& take) {
+  bool fits = true;
+  std::vector<int64_t> numbers;
+  const auto take_part = [&](ByteView part) {
+    fits = fits && part.size() <= kBlobPartSize && part.size() % sizeof(int64_t) == 0;
+    if (!fits) return;
+    numbers.resize(part.size() / sizeof(int64_t));
+    std::ranges::copy(cipher ? cipher->convert(part) : part,
+                      std::as_writable_bytes(std::span(numbers)).begin());
+    fits = take(numbers);
+  };
+  return visit_blob(database, key, take_part) && (fits || database.failure());
+}
+
+bool add_lists(Database& database, BlobKey first, std::optional<SumCipher>& cipher, UpdateSum* sum) {
+  for (BlobKey key = first; const auto list : kListsOfSum) {
+    std::span<int64_t> room = sum != nullptr ? std::span(sum->*list) : std::span<int64_t>();
+    const auto take = [&](std::span<const int64_t> numbers) {
+      if (sum == nullptr) return true;
+      if (numbers.size() > room.size()) return false;
+      if (list == &UpdateSum::counters) {
+        std::ranges::transform(numbers, room, room.begin(), std::ranges::max);
+      } else {
+        add_all(room.first(numbers.size()), numbers);
+      }
+      room = room.subspan(numbers.size());
+      return true;
+    };
+    if (!visit_numbers(database, key, cipher, take) || (!room.empty() && !database.failure())) return false;
+    ++key.number;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::string write_sum(const Transaction& transaction, BlobKey first, const UpdateSum& sum) {
@@ -75,7 +165,7 @@ std::string write_sum(const Transaction& transaction, BlobKey first, const Updat
     write(key, sum.*list);
     ++key.number;
   }
-  write(further_digits_blob(first), pack_further_digits(sum));
+  write_further_digits(transaction, further_digits_blob(first), sum, cipher);
   return to_hex(cipher.finish_encrypting());
 }
 
@@ -92,33 +182,15 @@ bool read_sum(Database& database, BlobKey first, const std::string& key_and_tag,
     if (database.claim_corruption()) return false;
     if (is_dense) make_dense(*sum);
   }
-  bool fits = true;
-  for (BlobKey key = first; const auto list : kListsOfSum) {
-    std::span<std::byte> room;
-    if (sum != nullptr) room = std::as_writable_bytes(std::span(sum->*list));
-    const auto take = [&](ByteView part) {
-      fits = fits && part.size() <= kBlobPartSize && (sum == nullptr || part.size() <= room.size());
-      if (!fits) return;
-      if (cipher) part = cipher->convert(part);
-      if (sum == nullptr) return;
-      std::ranges::copy(part, room.begin());
-      room = room.subspan(part.size());
-    };
-    if (!visit_blob(database, key, take)) return false;
-    fits = fits && room.empty();
-    ++key.number;
-  }
-  std::vector<int64_t> further;
-  const auto take_further = [&](ByteView part) {
-    fits = fits && cipher && part.size() <= kBlobPartSize && part.size() % sizeof(int64_t) == 0;
-    if (!fits) return;
-    const size_t count = part.size() / sizeof(int64_t);
-    further.resize(further.size() + count);
-    std::ranges::copy(cipher->convert(part), std::as_writable_bytes(std::span(further).last(count)).begin());
+  if (!add_lists(database, first, cipher, sum)) return false;
+  std::optional<FurtherDigitsAdder> adder;
+  if (sum != nullptr) adder.emplace(*sum);
+  const auto take = [&](std::span<const int64_t> numbers) {
+    return cipher && (!adder || adder->add(numbers));
   };
-  if (!visit_blob(database, further_digits_blob(first), take_further)) return false;
-  fits = fits && (sum == nullptr || add_further_digits(*sum, further));
-  return database.failure() || (fits && (!cipher || cipher->has_decrypted_soundly()));
+  if (!visit_numbers(database, further_digits_blob(first), cipher, take)) return false;
+  return database.failure() ||
+         ((!adder || adder->is_whole()) && (!cipher || cipher->has_decrypted_soundly()));
 }
 
 }  // namespace redpoll

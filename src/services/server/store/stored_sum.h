@@ -17,8 +17,8 @@ constexpr size_t kBlobsOfSum = 3;
 /// Into the blobs from `first` on. Gives the key and the tag, in hexadecimal.
 std::string write_sum(const Transaction& transaction, BlobKey first, const UpdateSum& sum);
 
-/// Fills the lists of `sum`, which must have their sizes; with null it only checks. False if it is damaged.
-/// A sum that release 0.1.0 stored has an empty key, and is plain.
+/// Adds its numbers to `sum`, which must be of its layout, and empty if that has tables; with null it only
+/// checks. False if it is damaged. A sum that release 0.1.0 stored has an empty key, and is plain.
 bool read_sum(Database& database, BlobKey first, const std::string& key_and_tag, UpdateSum* sum);
 
 }  // namespace redpoll

@@ -87,6 +87,16 @@ void KeptVersions::drop_old(const Coordinator& coordinator) {
   std::erase_if(cache_, [&](const auto& entry) { return !store_.weights_file(entry.first.first, false); });
 }
 
+void KeptVersions::drop_large_files() {
+  std::erase_if(cache_, [&](const auto& entry) {
+    const auto& [version, is_packed] = entry.first;
+    // The store finds the latest file again for as long as anyone holds it.
+    const bool is_latest = version == store_.state().version;
+    return entry.second.size >= kTooLargeForSpares &&
+           (is_latest ? !is_packed : entry.second.bytes.use_count() == 1);
+  });
+}
+
 void KeptVersions::clear_cache() {
   cache_.clear();
   dropped_at_ = {-1, -1};

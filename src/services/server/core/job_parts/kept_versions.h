@@ -19,6 +19,8 @@ class KeptVersions {
   Result<WeightsFile> file(int64_t version, const JobPackage* packed_for = nullptr);
   /// Deletes the versions that are no longer wanted. It takes the lock only if there are some.
   void drop_old(const Coordinator& coordinator);
+  /// From the cache, of those that are cheap to get again.
+  void drop_large_files();
   void clear_cache();
 
  private:
