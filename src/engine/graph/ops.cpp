@@ -9,8 +9,8 @@ namespace redpoll::graph {
 namespace {
 
 Value as_value(Graph& graph, const Operand& operand, const Type& type) {
-  if (!operand.value) return splat(graph, operand.number, type);
-  return broadcast_to(cast(operand.value, type.dtype), type.shape);
+  if (!operand.value()) return splat(graph, operand.number(), type);
+  return broadcast_to(cast(operand.value(), type.dtype), type.shape);
 }
 
 Shape with_size(Shape shape, int64_t axis, int64_t size) {
@@ -20,10 +20,10 @@ Shape with_size(Shape shape, int64_t axis, int64_t size) {
 
 }  // namespace
 
-Value splat(Graph& graph, double value, Type type) {
+Value splat(Graph& graph, double value, const Type& type) {
   if (type.dtype == kBool) value = value != 0 ? 1 : 0;
   if (type.dtype == kInt) value = std::trunc(value);
-  return graph.add_one(Splat{value, std::move(type)});
+  return graph.add_one(Splat{value, type});
 }
 
 Value constant(Graph& graph, Tensor tensor) {
@@ -55,14 +55,18 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
   return shape;
 }
 
-Value reshape(Value x, Shape shape) {
-  return shape == x.shape() ? x : x.graph().add_one(Reshape{std::move(shape)}, {x});
+Value reshape(Value x, const Shape& shape) {
+  return shape == x.shape() ? x : x.graph().add_one(Reshape{shape}, {x});
 }
+
+Value reshape(Value x, std::initializer_list<int64_t> shape) { return reshape(x, Shape(shape)); }
 
 Value permute(Value x, Axes order) {
   for (int64_t& axis : order) axis = wrap_axis(axis, x.rank());
   return order == all_axes(x.rank()) ? x : x.graph().add_one(Permute{std::move(order)}, {x});
 }
+
+Value permute(Value x, std::initializer_list<int64_t> order) { return permute(x, Axes(order)); }
 
 Value transpose(Value x, int64_t a, int64_t b) {
   Axes order = all_axes(x.rank());
@@ -136,6 +140,8 @@ Value concat(const Values& parts, int64_t axis) {
   return parts[0].graph().add_one(Concat{wrap_axis(axis, parts[0].rank())}, promoted);
 }
 
+Value concat(std::initializer_list<Value> parts, int64_t axis) { return concat(Values(parts), axis); }
+
 Value stack(const Values& parts, int64_t axis) {
   return concat(map_each(parts, [&](Value part) { return unsqueeze(part, axis); }), axis);
 }
@@ -152,15 +158,23 @@ DType promote(DType a, DType b) {
   return a == kInt || b == kInt ? kInt : kBool;
 }
 
+DType Operand::dtype() const {
+  RP_CHECK(id_ != Value().id());
+  if (id_ >= 0) return value().dtype();
+  if (id_ == kBoolNumber) return kBool;
+  return id_ == kIntNumber ? kInt : kFloat;
+}
+
 Value map(Function function, std::initializer_list<Operand> operands) {
   const Operand* condition = function == Function::kSelect ? operands.begin() : nullptr;
   Graph* graph = nullptr;
   Type type{needs_floats(function) ? kFloat : kBool, {}};
   for (const Operand& operand : operands) {
-    if (&operand != condition) type.dtype = promote(type.dtype, operand.dtype);
-    if (!operand.value) continue;
-    graph = &operand.value.graph();
-    type.shape = broadcast_shapes(type.shape, operand.value.shape());
+    if (&operand != condition) type.dtype = promote(type.dtype, operand.dtype());
+    const Value value = operand.value();
+    if (!value) continue;
+    graph = &value.graph();
+    type.shape = broadcast_shapes(type.shape, value.shape());
   }
   RP_CHECK(graph != nullptr);
   // Booleans add as "or", and must stay 0 or 1.
@@ -173,8 +187,7 @@ Value map(Function function, std::initializer_list<Operand> operands) {
 }
 
 Value operator/(Operand a, Operand b) {
-  a.dtype = kFloat;
-  return map(Function::kDivide, {a, b});
+  return map(Function::kDivide, {a.value() ? Operand(cast(a.value(), kFloat)) : Operand(a.number()), b});
 }
 
 Value sign(Value x) {
@@ -192,6 +205,10 @@ Value reduce(Reduction kind, Value x, const Axes& axes) {
   }
   std::sort(needed.begin(), needed.end());
   return needed.empty() ? x : x.graph().add_one(Reduce{kind, needed}, {x});
+}
+
+Value reduce(Reduction kind, Value x, std::initializer_list<int64_t> axes) {
+  return reduce(kind, x, Axes(axes));
 }
 
 Value mean(Value x, const Axes& axes) {

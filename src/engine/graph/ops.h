@@ -8,7 +8,7 @@
 
 namespace redpoll::graph {
 
-Value splat(Graph& graph, double value, Type type);
+Value splat(Graph& graph, double value, const Type& type);
 Value constant(Graph& graph, Tensor tensor);
 /// 0 to `count - 1`.
 Value iota(Graph& graph, int64_t count);
@@ -19,8 +19,11 @@ int64_t wrap_axis(int64_t axis, int64_t rank);
 Axes all_axes(int64_t rank);
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 
-Value reshape(Value x, Shape shape);
+// A form with a braced list spares each caller the code that makes and destroys a vector.
+Value reshape(Value x, const Shape& shape);
+[[gnu::noinline]] Value reshape(Value x, std::initializer_list<int64_t> shape);
 Value permute(Value x, Axes order);
+[[gnu::noinline]] Value permute(Value x, std::initializer_list<int64_t> order);
 Value transpose(Value x, int64_t a, int64_t b);
 Value move_axis(Value x, int64_t from, int64_t to);
 Value squeeze(Value x, int64_t axis);
@@ -34,22 +37,39 @@ Value pad(Value x, int64_t axis, int64_t before, int64_t after);
 /// `x` with its elements in `range` replaced by `part`.
 Value overwrite(Value x, const Range& range, Value part);
 Value concat(const Values& parts, int64_t axis);
+[[gnu::noinline]] Value concat(std::initializer_list<Value> parts, int64_t axis);
 Value stack(const Values& parts, int64_t axis);
 Value detach(Value x);
 
 Value cast(Value x, DType dtype);
 DType promote(DType a, DType b);
 
-/// A value or a plain number, so that `2 * x` and `x < 0.5` work.
-struct Operand {
-  Operand(Value tensor) : value(tensor), dtype(tensor.dtype()) {}
+/// A value or a plain number, so that `2 * x` and `x < 0.5` work. Formulas pass thousands of them, so it is
+/// laid out as a `Value` is, and travels in the same two registers.
+class Operand {
+ public:
+  [[gnu::always_inline]] Operand(Value tensor) : graph_(&tensor.graph()), id_(tensor.id()) {}
   template <std::integral T>
-  Operand(T integer) : number(static_cast<double>(integer)), dtype(std::same_as<T, bool> ? kBool : kInt) {}
-  Operand(double real) : number(real) {}
+  [[gnu::always_inline]] Operand(T integer)
+      : number_(static_cast<double>(integer)), id_(std::same_as<T, bool> ? kBoolNumber : kIntNumber) {}
+  [[gnu::always_inline]] Operand(double real) : number_(real), id_(kFloatNumber) {}
 
-  Value value;
-  double number = 0;
-  DType dtype = kFloat;
+  /// Empty for a number.
+  Value value() const { return id_ < 0 ? Value() : Value(*graph_, id_); }
+  double number() const { return id_ < 0 ? number_ : 0; }
+  DType dtype() const;
+
+ private:
+  // In place of an id, for each type of number.
+  static constexpr ValueId kBoolNumber = -2;
+  static constexpr ValueId kIntNumber = -3;
+  static constexpr ValueId kFloatNumber = -4;
+
+  union {
+    Graph* graph_;
+    double number_;
+  };
+  ValueId id_;
 };
 
 /// At least one operand is a value.
@@ -99,7 +119,9 @@ Value trunc(Value x);
 
 /// The reduced axes stay, with size 1, as with `keepdim=True`.
 Value reduce(Reduction kind, Value x, const Axes& axes);
+[[gnu::noinline]] Value reduce(Reduction kind, Value x, std::initializer_list<int64_t> axes);
 inline Value sum(Value x, const Axes& axes) { return reduce(Reduction::kSum, x, axes); }
+inline Value sum(Value x, std::initializer_list<int64_t> axes) { return reduce(Reduction::kSum, x, axes); }
 Value mean(Value x, const Axes& axes);
 /// A scalar.
 Value sum_all(Value x);

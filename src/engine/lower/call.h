@@ -16,7 +16,7 @@ using namespace graph;
 /// What a lowering returns: a tensor, several, or a number.
 struct Results {
   Results() = default;
-  Results(Value value) : data{value} {}
+  [[gnu::noinline]] Results(Value value) : data{value} {}
   Results(const Values& values) : data(values.begin(), values.end()) {}
   Results(Datum number) : data{number} {}
 
@@ -59,6 +59,12 @@ class Call {
   int64_t axis(std::string_view name, Value x, std::optional<int64_t> fallback = {}) const;
   /// Distinct axes of `x`, in order; all of them if the list is absent or empty.
   Axes axes(std::string_view name, Value x) const;
+
+  // The commonest readers for a literal, whose length their hundreds of callers then need not pass.
+  [[gnu::noinline]] Value tensor(const char* name) const { return tensor(std::string_view(name)); }
+  [[gnu::noinline]] Value floats(const char* name) const { return floats(std::string_view(name)); }
+  [[gnu::noinline]] bool has(const char* name) const { return has(std::string_view(name)); }
+  [[gnu::noinline]] Shape integers(const char* name) const { return integers(std::string_view(name)); }
 
   /// Random numbers in [0, 1), unrelated to any others.
   Value uniform(const Shape& shape) const;

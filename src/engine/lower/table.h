@@ -25,14 +25,14 @@ class Table {
   /// `names` are separated by spaces: "relu" stands for "aten.relu.default", and "add.Tensor" for
   /// "aten.add.Tensor". `parameters` are named and ordered as in ATen's schema; unused ones at the end may be
   /// left out. The in-place form, "aten.relu_.default", needs no entry of its own.
-  template <class Formula>
-  void define(std::string_view names, std::string_view parameters, const Formula& formula) {
-    add(entries_, names, {parameters, as_lowering(formula), false});
+  template <class Names, class Parameters, class Formula>
+  [[gnu::always_inline]] void define(Names names, Parameters parameters, const Formula& formula) {
+    add_formula(names, parameters, plainest(formula), false);
   }
 
-  template <class Formula>
-  void define_view(std::string_view names, std::string_view parameters, const Formula& formula) {
-    add(entries_, names, {parameters, as_lowering(formula), true});
+  template <class Names, class Parameters, class Formula>
+  [[gnu::always_inline]] void define_view(Names names, Parameters parameters, const Formula& formula) {
+    add_formula(names, parameters, plainest(formula), true);
   }
 
   /// For an operator that exists only in place. `next` gives the new value of `self`.
@@ -53,12 +53,19 @@ class Table {
   // Most lambdas capture nothing. As plain functions they share the code of `std::function`, which saves
   // much of this layer's size and build time.
   template <class Formula>
-  static Lowering as_lowering(const Formula& formula) {
+  [[gnu::always_inline]] static auto plainest(const Formula& formula) {
     if constexpr (requires { +formula; }) {
       return +formula;
     } else {
       return formula;
     }
+  }
+
+  // Out of line, so that an entry costs one call, and no code to make and destroy a `Lowering`. Literals
+  // stay pointers until here.
+  template <class Names, class Parameters, class Formula>
+  [[gnu::noinline]] void add_formula(Names names, Parameters parameters, Formula formula, bool is_view) {
+    add(entries_, names, {parameters, std::move(formula), is_view});
   }
 
   static void add(Entries& entries, std::string_view names, const Operator& entry);

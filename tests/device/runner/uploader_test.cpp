@@ -24,7 +24,9 @@ class UploadPath : public testing::Test {
   bool is_cut(int64_t bytes) {
     sent_ += bytes;
     passed_ += bytes;
-    return passed_ >= cut_every_ && (passed_ = 0) == 0;
+    if (passed_ < cut_every_) return false;
+    passed_ = 0;
+    return true;
   }
 
   std::optional<Response> take_part(const Request& request) {

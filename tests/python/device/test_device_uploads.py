@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import redpoll
+import redpoll.device
+from browser import LIBRARY, chromium, site
 from cluster import replicas
 from devices import DeviceProcess, running
 from links import CutLink, PlainNginx
@@ -77,6 +79,34 @@ def test_parts_shrink_to_a_proxys_limit(mlp, tmp_path):
     job, data = mlp
     with Server(tmp_path, job) as server, PlainNginx([server], "client_max_body_size 60k;") as front:
         assert DeviceProcess(tmp_path, front.url, "phone", "--data", data).wait()["accepted"] == 1
+
+
+def test_python_sends_parts_too(mlp, tmp_path):
+    job, data = mlp
+    with Server(tmp_path, job) as server, PlainNginx([server], "client_max_body_size 60k;") as front:
+        redpoll.device.run(front.url, "job", tuple(np.load(data).values()))
+        assert server.status()["updates"] == 1
+
+
+def test_so_does_a_page_to_which_the_proxys_refusal_looks_like_a_cut(mlp, tmp_path):
+    script = """async (server) => {
+      const {Device} = await import("./redpoll/index.js");
+      const data = () => ({
+        inputs: [{shape: [10, 1, 28, 28], data: new Float32Array(7840).fill(1)}],
+        labels: [{shape: [10], data: new Int32Array(10)}],
+      });
+      return (await new Device({server, job: "job", data}).run()).accepted;
+    }"""
+    (tmp_path / "redpoll").symlink_to(LIBRARY)
+    with (
+        site(tmp_path) as origin,
+        Server(tmp_path, mlp[0], "--set", f"devices.origins=['{origin}']") as server,
+        PlainNginx([server], "client_max_body_size 60k;") as front,
+        chromium() as browser,
+    ):
+        page = browser.new_page()
+        page.goto(origin)
+        assert page.evaluate(script, front.url) == 1
 
 
 def test_an_upload_is_given_up_once_its_task_has_ended(mlp, tmp_path):
