@@ -2,6 +2,9 @@
 #include "cli/services/serve.h"
 
 #include <cmath>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "cli/services/listening.h"
 #include "cli/usage.h"
@@ -16,6 +19,14 @@ struct ServeCommandOptions {
   std::string unmasker_token_file;
 };
 
+// glibc gives each thread a heap of its own, whose free end it keeps even when it is asked to give memory
+// back.
+void use_one_heap() {
+#ifdef __GLIBC__
+  ::mallopt(M_ARENA_MAX, 1);
+#endif
+}
+
 Result<Report> serve_command(const ServeCommandOptions& options) {
   ServeOptions server = options.server;
   const std::string state = RP_TRY(name_of_state(server.state).within("--state"));
@@ -24,6 +35,7 @@ Result<Report> serve_command(const ServeCommandOptions& options) {
   server.admin_token = RP_TRY(find_token("", "REDPOLL_ADMIN_TOKEN"));
   server.read_only_token = RP_TRY(find_token("", "REDPOLL_READ_ONLY_TOKEN"));
   server.unmasker.token = RP_TRY(find_token(options.unmasker_token_file, "REDPOLL_UNMASKER_TOKEN"));
+  if (!server.own_job) use_one_heap();  // otherwise the process is its caller's
   RP_TRY(serve(std::move(server)));
   return Report{Tree::Table{{"stopped", true}, {"state", state}}, ""};
 }

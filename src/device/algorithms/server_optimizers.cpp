@@ -17,12 +17,13 @@ void move_weights(ServerRound& round, Step step) {
     const UpdatePart& part = round.layout.parts[index];
     if (part.kind != PartKind::kDifference) continue;
     Tensor& stored = round.weights[index].tensor;
-    Tensor moved(stored.view(), DType::kFloat32);
+    const DType dtype = stored.dtype();
+    Tensor moved = dtype == DType::kFloat32 ? std::move(stored) : Tensor(stored.view(), DType::kFloat32);
     for (size_t i = part.offset; float& number : moved.as<float>()) {
       number = static_cast<float>(number + step(i, round.totals.differences[i] * scale));
       ++i;
     }
-    stored = Tensor(moved.view(), stored.dtype());
+    stored = dtype == DType::kFloat32 ? std::move(moved) : Tensor(moved.view(), dtype);
   }
 }
 

@@ -38,6 +38,7 @@ std::shared_ptr<std::byte[]> BodyMemory::take(uint64_t size) {
 
 BodyMemory::Block BodyMemory::reserve(uint64_t size) {
   const std::lock_guard lock(mutex_);
+  was_asked_ = true;
   if (auto spare = spare_.extract(size)) return std::move(spare.mapped());
   while (held_ + size > budget_ && !spare_.empty()) held_ -= spare_.extract(spare_.begin()).key();
   if (held_ + size > budget_) return nullptr;
@@ -45,6 +46,12 @@ BodyMemory::Block BodyMemory::reserve(uint64_t size) {
   Block block(new (std::nothrow) std::byte[size]);
   if (block) held_ += size;
   return block;
+}
+
+void BodyMemory::drop_idle_spares() {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(was_asked_, false)) return;
+  while (!spare_.empty()) held_ -= spare_.extract(spare_.begin()).key();
 }
 
 void BodyMemory::give_back(Block block, uint64_t size) {

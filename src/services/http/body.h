@@ -21,6 +21,8 @@ class BodyMemory : public std::enable_shared_from_this<BodyMemory> {
 
   /// A block of `size` bytes and `kBodyPadding` more; null if there is no room. Any thread may drop it.
   std::shared_ptr<std::byte[]> take(uint64_t size);
+  /// Frees the spare blocks, if none was asked for since the last call.
+  void drop_idle_spares();
 
  private:
   using Block = std::unique_ptr<std::byte[]>;
@@ -30,6 +32,7 @@ class BodyMemory : public std::enable_shared_from_this<BodyMemory> {
 
   std::mutex mutex_;
   uint64_t budget_;
+  bool was_asked_ = false;
   uint64_t held_ = 0;                     // bytes, including the spare blocks
   std::multimap<uint64_t, Block> spare_;  // free blocks, by size
 };

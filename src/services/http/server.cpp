@@ -233,6 +233,7 @@ class AsioServer final : public Server {
       if (code) return;
       tick();
       expire_connections();
+      shared_.memory->drop_idle_spares();
       if (std::exchange(accept_paused_, false) && !shared_.draining) accept();
     });
   }

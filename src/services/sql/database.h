@@ -148,7 +148,7 @@ class Database {
   virtual void wipe_history() {}
   /// Gives the room of deleted rows back to the file system, as far as it can. Call it between transactions.
   virtual void reclaim_space() = 0;
-  /// Lets go of cached pages.
+  /// Lets go of cached pages and statements.
   virtual void release_memory() {}
   /// A snapshot of an earlier release's database lacks the later tables.
   virtual bool has_table(std::string_view name) = 0;

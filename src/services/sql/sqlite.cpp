@@ -130,7 +130,10 @@ class Sqlite final : public Database {
     files_.remember();
   }
 
-  void release_memory() override { sqlite3_db_release_memory(handle_); }
+  void release_memory() override {
+    for (const auto& [sql, statement] : std::exchange(statements_, {})) sqlite3_finalize(statement);
+    sqlite3_db_release_memory(handle_);
+  }
 
   bool has_table(std::string_view name) override {
     return read_integer("SELECT count(*) FROM sqlite_master WHERE name = ?", {name}) > 0;
@@ -275,7 +278,9 @@ class Sqlite final : public Database {
 Result<std::unique_ptr<Database>> Database::open(const std::string& path, const Schema& schema,
                                                  Access access) {
   // SQLite's count of the memory in use takes a lock at each allocation.
-  [[maybe_unused]] static const int kConfigured = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+  // And it would give each connection twenty pages in one block, which it never frees.
+  [[maybe_unused]] static const int kConfigured =
+      sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0) | sqlite3_config(SQLITE_CONFIG_PAGECACHE, nullptr, 0, 0);
   auto database = std::make_unique<Sqlite>(path, schema);
   RP_TRY(database->start(access));
   return database;

@@ -289,6 +289,7 @@ void JobLoop::maintain(bool counts_too) {
   jobs_->guarded([&] { jobs_->maintain(jobs_->now()); });
   commit(counts_too);
   observe();
+  jobs_->tidy_memory();
 }
 
 // A failure has reached those who waited for it.

@@ -226,19 +226,20 @@ void Jobs::maintain(Time now) {
     return;
   }
   if (database_->others_may_write()) read_changes(true);
-  bool has_unloaded = false;
   for (const std::unique_ptr<ServedJob>& job : jobs_) {
     if (is_doomed()) return;
     const bool was_loaded = !job->is_unloaded();
     const Status status = job->maintain(now);
-    has_unloaded = has_unloaded || (was_loaded && job->is_unloaded());
+    has_freed_memory_ = has_freed_memory_ || (was_loaded && job->is_unloaded());
     if (status.ok() || is_doomed() || job->damage().to_job()) continue;
     log_event(LogLevel::kError, "job_failed",
               {{"job", job->record().name}, {"error", status.error().message}});
   }
-  if (!has_unloaded) return;
+}
+
+void Jobs::tidy_memory() {
   if (is_dormant()) database_->release_memory();
-  return_free_memory();
+  if (std::exchange(has_freed_memory_, false)) return_free_memory();
 }
 
 bool Jobs::is_dormant() const {

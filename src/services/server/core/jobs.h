@@ -71,6 +71,8 @@ class Jobs {
   void mark_shutdown();
   /// Whether all its jobs have ended and hold no memory, so that `maintain` has nothing to do.
   bool is_dormant() const;
+  /// Gives back what idle jobs have let go. Call it after `maintain` and its commit.
+  void tidy_memory();
 
   /// Does the work unless the transaction is doomed, and dooms it if the work throws.
   void guarded(const std::function<void()>& work);
@@ -117,6 +119,7 @@ class Jobs {
       revisions_;         // by the key of each job that it has taken on, the last that was read
   int64_t last_key_ = 0;  // that the database was seen to have
   bool must_read_all_ = false;
+  bool has_freed_memory_ = false;
   std::atomic<int64_t> largest_model_ = 0;  // in bytes, of the jobs that go on
   Pacing pacing_;
   std::shared_ptr<unmasker::Link> unmasker_;

@@ -184,11 +184,10 @@ std::vector<unmasker::SealedSeed> JobStore::sealed_seeds() const {
 }
 
 ServerState JobStore::server_state() const {
-  const std::optional<Bytes> stored =
-      read_blob(database_, {job_, BlobKind::kMoments}, summary_.moments_crc32);
+  std::optional<Bytes> stored = read_blob(database_, {job_, BlobKind::kMoments}, summary_.moments_crc32);
   if (!stored) damage_.stop_work("the optimiser's moments fail their checksum");
   if (database_.failure()) return {};
-  return *stored;
+  return std::move(*stored);
 }
 
 Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
