@@ -9,6 +9,7 @@
 #include "services/common/log.h"
 #include "services/sql/database.h"
 #include "services/sql/database_files.h"
+#include "services/sql/paced_files.h"
 
 namespace redpoll {
 namespace {
@@ -82,7 +83,7 @@ class Sqlite final : public Database {
     if (!is_new && files_.size_of("").value_or(0) == 0)
       return lost(files_.size_of("") ? "it is empty" : "it is missing");
     if (!recorded && files_.index_shows_loss()) return lost("its -wal file is missing, cut or damaged");
-    serves ? connect("mode=rw") : connect_to_read();
+    serves ? connect(text("mode=rw&vfs=", paced_vfs())) : connect_to_read();
     // Before the settings, which would change a file that is not ours.
     const int64_t version = checked_version(is_new);
     const bool counts_commits = has_table("commits");
