@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import multiprocessing
 import socket
 import threading
@@ -20,64 +21,68 @@ from fleet import Link
 from operating import play_rounds, xor_job
 from serving import Device, Server, filled, update_file
 
-PROBE_EVERY = 0.02  # seconds
+PROBES = {"read": "check-in", "commit": "new task"}  # by the name of the small job
+TUNING = "wal_init_zero = off\n"
+PROBE_EVERY = 0.04  # seconds
 PRIVATE = "[privacy]\nclip_norm = 1\nepsilon = 8\ndelta = 1e-6\nmax_participations = 10\nmin_separation = 1\n"
 DATABASE_SIZE = "SELECT pg_database_size(current_database())"
 ROUND_TRIP = 0.004  # seconds, to a database in another data centre
 
 
-def probe(port: int, pipe: Connection) -> None:
-    """Each check-in gets a new task, and so waits for a commit. Its time counts from when it was due."""
-    link, waits = Link(port), []
-    fleet.enrol(link, "probe")
+def probe(port: int, job: str, pipe: Connection) -> None:
+    """Times check-ins, each from when it was due. In the job "commit" each gets a new task."""
+    link, base, bearer = Link(port), f"/v1/jobs/{job}", fleet.bearer("probe")
+    enrolment = {"device": "probe", "credential": fleet.credential_of("probe")}
+    link.ask("POST", f"{base}/enrol", {}, json.dumps(enrolment).encode())
     pipe.send("ready")
     start = time.monotonic()
+    waits: list[float] = []
     while not pipe.poll():
         due = start + len(waits) * PROBE_EVERY
         time.sleep(max(0, due - time.monotonic()))
-        task = fleet.check_in(link, "probe")["task"]["id"]
+        task = link.ask("POST", f"{base}/check-in", bearer, b"{}")["task"]["id"]
         waits.append(time.monotonic() - due)
-        link.ask(
-            "POST", f"/v1/jobs/job/tasks/{task}/decline", fleet.bearer("probe"), b'{"reason": "interrupted"}'
-        )
+        if job == "commit":
+            link.ask("POST", f"{base}/tasks/{task}/decline", bearer, b'{"reason": "interrupted"}')
     pipe.send(waits)
 
 
-def waits_beside_large_rounds(server: Server, rounds: int) -> list[float]:
+def waits_beside_large_rounds(server: Server, rounds: int) -> dict[str, list[float]]:
     devices = [Device(server, name, "large") for name in "ab"]
-    context = multiprocessing.get_context("spawn")
-    pipe, its_end = context.Pipe()
-    prober = context.Process(target=probe, args=(server.port, its_end))
-    prober.start()
-    pipe.recv()
+    context, pipes = multiprocessing.get_context("spawn"), {}
+    for job in PROBES:
+        pipes[job], its_end = context.Pipe()
+        context.Process(target=probe, args=(server.port, job, its_end), daemon=True).start()
+    for pipe in pipes.values():
+        pipe.recv()
     update = b""
     for _, device in itertools.product(range(rounds), devices):
         task = device.task()
         weights = device.weights(task)
         update = update or update_file(filled(weights, 1e-5))
         device.request("PUT", f"{device.base}/tasks/{task['id']}/update", update)
-    pipe.send("stop")
-    waits: list[float] = pipe.recv()
-    prober.join()
+    for pipe in pipes.values():
+        pipe.send("stop")
     if server.status("large")["rounds"] != rounds:
         raise RuntimeError("the rounds did not all close")
-    return waits
+    return {job: pipe.recv() for job, pipe in pipes.items()}
 
 
 def measure_neighbours(folder: Path) -> Iterator[Figure]:
     from large_jobs import large_job
 
-    jobs = [large_job(folder, more=PRIVATE, width=5000, rounds=10, concurrency=2), xor_job(folder)]
-    with Postgres() as postgres:
-        for place, server in (
-            ("SQLite", Server(folder, *jobs)),
-            ("PostgreSQL", Replica(folder, postgres.url(), *jobs)),
-        ):
-            with server:
-                waits = 1000 * np.array(waits_beside_large_rounds(server, 3))
-            name = f"Check-ins beside private rounds of 25 million, {place}: p99"
-            yield Figure(name, float(np.percentile(waits, 99)), "ms", at_most=50)
-            yield Figure(f"  the longest of {len(waits)}", float(waits.max()), "ms")
+    jobs = [large_job(folder, more=PRIVATE, width=5000, rounds=10, concurrency=2)]
+    jobs += [xor_job(folder, name).rename(folder / f"{name}.toml") for name in PROBES]
+    for place, settings in (("SQLite", None), ("PostgreSQL", ""), ("PostgreSQL, tuned", TUNING)):
+        with contextlib.ExitStack() as stack:
+            server = Server(folder, *jobs)
+            if settings is not None:
+                server = Replica(folder, stack.enter_context(Postgres(settings)).url(), *jobs)
+            waits = waits_beside_large_rounds(stack.enter_context(server), 3)
+        for job, kind in PROBES.items():
+            name = f"Beside large private rounds, {place}: {kind}, p99"
+            yield Figure(name, 1000 * float(np.percentile(waits[job], 99)), "ms", at_most=50)
+            yield Figure(f"  the longest of {len(waits[job])}", 1000 * max(waits[job]), "ms")
 
 
 def held_after_jobs(server: Server, job: Path, disk: Callable[[], float]) -> Iterator[Figure]:

@@ -90,11 +90,23 @@ Status store_base(Jobs& jobs, JobPackage& package) {
 }
 
 // A supervisor starts a server with the same files for ever, and must not bring a deleted job back.
-Result<bool> was_deleted(Lanes& lanes, const JobDefinition& given) {
-  return std::ranges::any_of(RP_TRY(lanes.deleted_jobs()), [&](const DeletedJob& job) {
-    return job.record.name == given.job.name &&
-           (!job.definition.ok() || differences_from(*job.definition, job.steering, given).empty());
+Status leave_out_deleted(std::vector<JobPackage>& packages, Lanes& lanes, const ServeOptions& options) {
+  const std::vector<DeletedJob> deleted = RP_TRY(lanes.deleted_jobs());
+  std::erase_if(packages, [&](const JobPackage& package) {
+    const std::string& name = package.definition.job.name;
+    const Lanes::Listed stored = lanes.find(name);
+    const auto is_it = [&](const DeletedJob& job) {
+      return job.record.name == name && (!stored || stored->record.key < job.record.key) &&
+             (!job.definition.ok() ||
+              differences_from(*job.definition, job.steering, package.definition).empty());
+    };
+    const bool is_own = options.own_job && options.own_job->job.name == name;
+    if (is_own || std::ranges::none_of(deleted, is_it)) return false;
+    log_event(LogLevel::kWarning, "job_was_deleted",
+              {{"job", name}, {"detail", "it stays deleted; `redpoll job submit` starts it afresh"}});
+    return true;
   });
+  return {};
 }
 
 Status add_or_renew(Lanes& lanes, JobPackage package, const ServeOptions& options,
@@ -102,12 +114,6 @@ Status add_or_renew(Lanes& lanes, JobPackage package, const ServeOptions& option
   const JobDefinition& definition = package.definition;
   const std::string& name = definition.job.name;
   Lanes::Listed stored = lanes.find(name);
-  const bool is_own = options.own_job && options.own_job->job.name == name;
-  if (!stored && !is_own && RP_TRY(was_deleted(lanes, definition))) {
-    log_event(LogLevel::kWarning, "job_was_deleted",
-              {{"job", name}, {"detail", "it stays deleted; `redpoll job submit` starts it afresh"}});
-    return {};
-  }
   // An earlier release may have stored the job with its base inside.
   if (package.base() && !(stored && stored->definition.ok() && stored->definition->base_sha256.empty()))
     RP_TRY(lanes.main()->borrow([&](Jobs& jobs, Time) { return store_base(jobs, package); }));
@@ -163,6 +169,7 @@ Result<OperatorTokens> store_startup(Lanes& lanes, std::vector<JobPackage> packa
     RP_TRY(lanes.main()->borrow(
         [&](Jobs& jobs, Time) { return check_not_emptied(jobs, jobs.lock(), state, folder); }));
   }
+  RP_TRY(leave_out_deleted(packages, lanes, options));
   for (const JobPackage& package : packages) {
     const Lanes::Listed stored = lanes.find(package.definition.job.name);
     const auto check = [&](ServedJob& job, Jobs&, Time) { return check_unchanged(job, package.definition); };
@@ -180,9 +187,11 @@ Result<OperatorTokens> store_startup(Lanes& lanes, std::vector<JobPackage> packa
 
 Result<std::unique_ptr<Lanes>> open_lanes(const postgres::Handles& handles, const ServeOptions& options,
                                           const ServerFolder& folder) {
-  const auto remove_files = [&folder](const JobRecord& record) {
+  const auto remove_files = [&folder](const JobRecord& record, bool token_too) {
     std::error_code ignored;
     std::filesystem::remove_all(tensorboard_run(folder.tensorboard(), record), ignored);
+    if (token_too && is_there(folder.path() + "/tokens"))
+      std::filesystem::remove(folder.token_of(record.name), ignored);
   };
   return Lanes::open(handles ? handles(kNoJob) : RP_TRY(open_database(folder)),
                      {folder.path(), handles, options.unmasker, remove_files});

@@ -146,8 +146,11 @@ class Database {
   /// Makes `commit` also remove every deleted or replaced row from the database's files. While a reader still
   /// needs those, it falls to a later `commit`. PostgreSQL's files are beyond a client's reach.
   virtual void wipe_history() {}
-  /// Gives the room of deleted rows back to the file system, as far as it can. Call it between transactions.
-  virtual void reclaim_space() = 0;
+  /// Gives some room of deleted rows back to the file system, and says whether another call may give more.
+  /// Call it between transactions.
+  virtual bool reclaim_space() = 0;
+  /// Takes the lock of another number too, if that is free. Call it under `lock`.
+  virtual bool try_to_lock_also(int64_t /*number*/) { return true; }
   /// Lets go of cached pages and statements.
   virtual void release_memory() {}
   /// A snapshot of an earlier release's database lacks the later tables.

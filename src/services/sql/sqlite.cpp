@@ -118,17 +118,17 @@ class Sqlite final : public Database {
 
   void wipe_history() override { must_wipe_ = true; }
 
-  void reclaim_space() override {
+  bool reclaim_space() override {
     // A file of an earlier release must be written anew once, before it can shrink.
     const bool can_shrink = read_integer("PRAGMA auto_vacuum") != 0;
-    if (!commit().ok()) return;
-    if (can_shrink) {
-      sqlite3_exec(handle_, "PRAGMA incremental_vacuum", nullptr, nullptr, nullptr);
-    } else {
-      drop_free_pages();
-    }
+    const int64_t free_pages = read_integer("PRAGMA freelist_count");
+    if (!commit().ok() || free_pages == 0) return false;
+    if (!can_shrink) drop_free_pages();
+    const bool has_shrunk =
+        sqlite3_exec(handle_, "PRAGMA incremental_vacuum(64)", nullptr, nullptr, nullptr) == SQLITE_OK;
     empty_log();
     files_.remember();
+    return can_shrink && has_shrunk;
   }
 
   void release_memory() override {

@@ -1,13 +1,19 @@
 """Deleting jobs, and what an ended or deleted job still holds."""
 
+import contextlib
+import shutil
 import signal
+import sqlite3
 
 import pytest
+import torch
 
+import redpoll
 from cluster import Replica, psql, replicas
 from large_jobs import bytes_in, large_job, resident_bytes
 from operating import Operator, Server, evaluation, play_rounds, xor_job
-from serving import Device, wait_for
+from serving import Device, wait_for, write_job
+from small_disk import SmallDiskServer
 
 PRIVATE = "[privacy]\nclip_norm = 1\nepsilon = 4\ndelta = 1e-6\nmax_participations = 3\nmin_separation = 1\n"
 
@@ -113,3 +119,58 @@ def test_ended_jobs_hold_no_memory_and_deleted_ones_no_disk(tmp_path, width):
         for number in range(20):
             assert delete(server, f"j{number}").status == 200
         assert bytes_in(server.state) < disk + 1e6
+
+
+def test_deleting_frees_a_disk_that_is_nearly_full(tmp_path):
+    with SmallDiskServer(tmp_path, large_job(tmp_path, "job", width=500, rounds=5)) as server:
+        play_rounds(server, 5)
+        filler = server.fill(but=2 << 20)
+        assert delete(server).status == 200
+        assert shutil.disk_usage(filler.parent).free > 7 << 20
+
+
+def test_rows_that_a_kill_has_left_of_a_deleted_job_go_at_the_next_start(tmp_path):
+    with Server(tmp_path, large_job(tmp_path, "job", width=500)) as server:
+        play_rounds(server, 3)
+    with contextlib.closing(sqlite3.connect(server.state / "redpoll.db")) as database, database:
+        database.execute("INSERT INTO deleted_jobs SELECT job, id, name, definition, 'null' FROM jobs")
+        database.execute("DELETE FROM jobs")
+    assert bytes_in(server.state) > 4e6
+    with server:
+        assert (names(server), bytes_in(server.state) < 1.5e6) == ([], True)
+
+
+def test_a_restart_with_a_deleted_jobs_file_leaves_an_earlier_job_of_its_name_alone(tmp_path):
+    with Server(tmp_path, xor_job(tmp_path)) as server:
+        server.job("cancel", "job")
+        first = server.status()["id"]
+        server.job("submit", xor_job(tmp_path, rounds=9))
+        server.job("set", "job", "federation.rounds=20")
+        server.job("cancel", "job")
+        server.job("delete", "job")
+    with server:
+        assert (names(server), server.status()["id"]) == (["job"], first)
+
+
+def test_a_deleted_jobs_token_file_goes_too(tmp_path):
+    with Server(tmp_path, xor_job(tmp_path, devices="")) as server:
+        assert server.token()
+        server.job("cancel", "job")
+        server.job("delete", "job")
+        assert list((server.state / "tokens").iterdir()) == []
+
+
+def test_a_base_goes_with_the_last_job_that_has_it(tmp_path, place):
+    _, server_of = place
+    net = torch.nn.Sequential(torch.nn.Linear(600, 600).requires_grad_(False), torch.nn.Linear(600, 2))
+    redpoll.export(net, (torch.zeros(2, 600),), loss="cross_entropy").save(tmp_path / "net.redpoll")
+    job = write_job(tmp_path, "model = 'net.redpoll'\ndevices.access = 'open'\nfederation.concurrency = 1")
+    with server_of(job) as server:
+        server.job("submit", job, "--set", "name=other")
+        for name, bases in (("job", 1), ("other", 0)):
+            play_rounds(server, 1, name)
+            server.job("cancel", name)
+            server.job("delete", name)
+            assert len(list(tmp_path.rglob("bases/*.base"))) == bases
+        if isinstance(server, Replica):
+            assert psql(server.state, "SELECT count(*) FROM bases") == "0"

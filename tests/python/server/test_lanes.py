@@ -119,9 +119,26 @@ def test_a_job_whose_file_is_missing_is_damaged_and_the_others_go_on(tmp_path, r
         assert (status["reason"], "job.db" in status["damage"]) == ("damaged", True)
         assert server.request("POST", "/v1/jobs/large/enrol", {"device": "a"}).status == 503
         play_rounds(server, 3)
+        follow_up = xor_job(tmp_path / "state", "next", devices="enrolled_from = 'large'")
+        Operator(server, tmp_path).refuses("job", "submit", follow_up, saying=["revocations may be unknown"])
     (tmp_path / "aside").rename(folder)
     with server:
         assert (server.status("large")["rounds"], server.status("large")["damage"]) == (1, None)
+
+
+def test_a_job_that_inherits_many_devices_gets_its_own_file(tmp_path):
+    with Server(tmp_path, xor_job(tmp_path, devices="enrolment_rate = 0")) as server:
+        token, link = server.token(), server.connect()
+        for number in range(2100):
+            link.request(
+                "POST",
+                "/v1/jobs/job/enrol",
+                f'{{"device": "{number}"}}',
+                {"Authorization": f"Bearer {token}"},
+            )
+            assert link.getresponse().read()
+        server.job("submit", xor_job(tmp_path, "next", devices="enrolled_from = 'job'"))
+        assert rows_in(file_of(server, "next"), "devices") == [(2, 2100)]
 
 
 @contextlib.contextmanager
@@ -148,8 +165,12 @@ def test_on_postgres_a_job_whose_lock_is_held_holds_up_no_other(tmp_path, databa
             wait_for(lambda: psql(database, "SELECT 1 FROM pg_locks WHERE NOT granted"))
             replica.job("submit", xor_job(tmp_path, "free"))
             play_rounds(replica, 3, "free")
+            # This waits for the held job, and with it every change of the catalogue.
+            again = Operator(replica, tmp_path).start("job", "submit", xor_job(tmp_path, "held"))
+            time.sleep(0.5)
+            assert Device(replica, "late", "free").check_in().json["reason"] == "finished"
             assert psql(database, "SELECT count(*) FROM tasks WHERE job = 1") == "0"
-        assert waiting.getresponse().status == 200
+        assert (waiting.getresponse().status, again.communicate() and again.returncode) == (200, 0)
 
 
 def test_many_jobs_share_a_few_connections(tmp_path, database):
@@ -182,6 +203,8 @@ def test_replicas_work_through_a_transaction_pool(tmp_path, postgres, database, 
         play_rounds(front, 6, name="later")
         assert front.status()["model_sha256"] == expected
         Command(redpoll_command, tmp_path).text("state", "copy", pooler.url, "copy")
+        assert group[1].job("set", "job", "federation.rounds=13")["status"] == "running"
+        play_rounds(front, 1, name="last")
         assert group[0].request("DELETE", "/v1/admin/jobs/job", bearer=front.admin_token).status == 200
     assert rows_in(tmp_path / "copy" / "redpoll.db", "rounds") == [(1, 13)]
 

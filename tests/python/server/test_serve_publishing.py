@@ -208,3 +208,16 @@ def test_replicas_publish_as_one(tmp_path, database):
             device = Device(replica, f"at-{replica.port}")
             weights = device.request("GET", asked(device)["model"]["weights"]["path"]).body
             np.testing.assert_equal(load(weights), served_weights(first, 1))
+
+
+def test_a_reopened_job_offers_its_last_final_version_until_it_finishes_again(tmp_path):
+    with Server(tmp_path, xor_job(tmp_path, keep_versions=1)) as server:
+        play_rounds(server, 3)
+        server.job("set", "job", "federation.rounds=16")
+        device = Device(server, "a")
+        play_rounds(server, 12, name="later")
+        assert version_for(device) == 3
+        play_rounds(server, 1, name="last")
+        assert version_for(device) == 16
+        server.job("publish", "job", "--version", 3)
+        assert version_for(device) == 3

@@ -1,9 +1,7 @@
 """The server's side of uploads in parts, alone and on replicas that share no folder."""
 
 import contextlib
-import shutil
 import signal
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +11,7 @@ from cluster import RoundRobin, psql, replicas
 from links import Parts
 from masking import Unmasker, masked_body
 from serving import Device, Server, filled, update_file, wait_for, write_job
+from small_disk import SmallDiskServer
 
 JOB = 'name = "job"\nmodel = "builtin:mlp"\ndevices.access = "open"\nfederation.concurrency = 3\n'
 UPDATE_BYTES = 800_000  # and a little less
@@ -203,22 +202,6 @@ def test_a_masked_update_comes_in_parts_too(tmp_path):
         after = device.weights(device.task())
     for name, tensor in before.items():
         np.testing.assert_allclose(after[name], tensor + 0.25, atol=1e-6)
-
-
-class SmallDiskServer(Server):
-    """Its state is on a file system of 48 MiB, which only it has mounted."""
-
-    def command(self):
-        self.state.mkdir()
-        mount = 'mount -t tmpfs -o size=48m,mode=700 none "$0" && exec "$@"'
-        return ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, self.state, *super().command()]
-
-    def fill(self, but):
-        """Returns the file that takes the rest."""
-        filler = Path(f"/proc/{self.process.pid}/root{self.state}/filler")
-        free = shutil.disk_usage(filler.parent).free
-        filler.write_bytes(bytes(free - but))
-        return filler
 
 
 def test_waiting_uploads_leave_the_database_its_room(tmp_path):

@@ -32,8 +32,8 @@ def psql(url, sql, check=True):
 class Postgres:
     """Use it in a `with`."""
 
-    def __init__(self):
-        self.port, self.numbers = free_port(), itertools.count()
+    def __init__(self, settings=""):
+        self.port, self.numbers, self.settings = free_port(), itertools.count(), settings
 
     def url(self, database="redpoll"):
         return f"postgresql://redpoll:{PASSWORD}@127.0.0.1:{self.port}/{database}"
@@ -68,6 +68,11 @@ class Postgres:
         # Not among pytest's folders, which only their owner may enter.
         self.folder = Path(tempfile.mkdtemp())
         self.start()
+        if self.settings:
+            self.stop()
+            with (self.folder / "data" / "postgresql.conf").open("a") as configuration:
+                configuration.write(self.settings)
+            self.start()
         return self
 
     def __exit__(self, *_):

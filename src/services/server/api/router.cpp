@@ -106,8 +106,8 @@ void Router::dispatch(const std::string& job, JobLoop::Work work, bool is_brief)
   is_brief ? lane->run_soon(std::move(work)) : lane->post(std::move(work));
 }
 
-// Another replica may have just added the job, or a later one of its name. So unless it is found running, or
-// by its id, the request waits for the catalogue to be read again.
+// Another replica may have just added the job, or a later one of its name. Then the request waits for the
+// catalogue to be read again.
 void Router::dispatch_on_replica(const std::string& job, JobLoop::Work work) {
   work.respond = surely(std::move(work.respond));
   const auto second_try =
@@ -117,7 +117,8 @@ void Router::dispatch_on_replica(const std::string& job, JobLoop::Work work) {
                                                     .may_change = work.may_change});
   work.run = [&lanes = lanes_, job, second_try](Jobs& jobs, Time now) {
     const ServedJob* found = jobs.find(job);
-    if (found != nullptr && (found->record().id == job || !is_over(found->state().phase)))
+    if (found != nullptr && (found->record().id == job || !is_over(found->state().phase) ||
+                             last_key_of_name(jobs.database(), job) == found->record().key))
       return second_try->run(jobs, now);
     return Answer::elsewhere([&lanes, job, second_try](http::Respond respond) {
       second_try->respond = std::move(respond);

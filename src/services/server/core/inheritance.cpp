@@ -8,24 +8,18 @@ std::string Inheritance::token_hash_for(const JobDefinition& definition) const {
   return inherits ? token_hash : definition.token_hash;
 }
 
-Result<Inheritance> read_inheritance(const Job& job, ServedJob* earlier) {
-  const std::string& name = job.serving.enrolled_from;
-  if (name.empty()) return Inheritance();
-  if (earlier == nullptr) {
-    return invalid(job.location_of("devices.enrolled_from"), " is ", quote(name),
-                   ", but the server has no job of that name or id; `redpoll job list` shows those it has");
-  }
-  earlier->lock();  // so that a revocation which another replica has just stored is among them
-  Inheritance inheritance{earlier->record().token_hash};
+std::optional<std::string> read_inheritance(ServedJob& earlier, const std::string& after,
+                                            Inheritance& inheritance) {
   constexpr int64_t kPage = 4096;
-  for (std::string last;;) {
-    std::vector<DeviceRecord> page = earlier->store().devices_after(last, kPage);
-    if (page.empty()) return inheritance;
-    last = page.back().id;
-    for (DeviceRecord& device : page) {
-      if (device.revoked || !device.is_blank()) inheritance.devices.push_back(std::move(device));
-    }
+  earlier.lock();  // so that a revocation which another replica has just stored is among them
+  inheritance.token_hash = earlier.record().token_hash;
+  std::vector<DeviceRecord> page = earlier.store().devices_after(after, kPage);
+  if (page.empty()) return std::nullopt;
+  std::string last = page.back().id;
+  for (DeviceRecord& device : page) {
+    if (device.revoked || !device.is_blank()) inheritance.devices.push_back(std::move(device));
   }
+  return last;
 }
 
 void write_inheritance(const Transaction& transaction, ServedJob& job, const Inheritance& inheritance) {

@@ -15,9 +15,10 @@ struct Inheritance {
   std::string token_hash_for(const JobDefinition& definition) const;
 };
 
-/// Reads from `earlier` alone, which is the job that `job` names, or null if there is none. The result is
-/// empty for a job that names none.
-Result<Inheritance> read_inheritance(const Job& job, ServedJob* earlier);
+/// Adds a page of the devices whose ids come after this one, and gives where the next page starts, unless
+/// that was the last.
+std::optional<std::string> read_inheritance(ServedJob& earlier, const std::string& after,
+                                            Inheritance& inheritance);
 
 /// Writes the devices into a job that this transaction has just added.
 void write_inheritance(const Transaction& transaction, ServedJob& job, const Inheritance& inheritance);

@@ -91,16 +91,15 @@ void JobLoop::start(std::vector<Observer> observers) {
   thread_ = std::thread([this] { serve(); });
 }
 
-// A busy loop would otherwise take the mutex again before anyone else has woken.
-std::unique_lock<std::mutex> JobLoop::lock_out_the_loop() {
-  ++borrowers_;
-  std::unique_lock jobs_lock(jobs_mutex_);
-  --borrowers_;
-  return jobs_lock;
+// A mutex is not fair: whoever has just let it go would take it again before the other has woken. Whoever
+// waits holds the turnstile, and so is next.
+std::unique_lock<std::mutex> JobLoop::take_turn() {
+  const std::lock_guard turn(turnstile_);
+  return std::unique_lock(jobs_mutex_);
 }
 
 Status JobLoop::borrow(const std::function<Status(Jobs&, Time)>& work) {
-  const std::unique_lock jobs_lock = lock_out_the_loop();
+  const std::unique_lock jobs_lock = take_turn();
   if (jobs_->has_changes() || jobs_->is_doomed() || !held_.empty()) commit();
   Status status;
   jobs_->guarded([&] { jobs_->follow_others(); });
@@ -111,7 +110,7 @@ Status JobLoop::borrow(const std::function<Status(Jobs&, Time)>& work) {
 }
 
 void JobLoop::let_go(int64_t job) {
-  const std::unique_lock jobs_lock = lock_out_the_loop();
+  const std::unique_lock jobs_lock = take_turn();
   jobs_->let_go(job);
 }
 
@@ -207,8 +206,7 @@ void JobLoop::serve() {
     const Clock::time_point until = wake_time(next_maintenance + (dozes ? kDoze : 0ms));
     jobs_lock.unlock();
     goes_on = take(batch, until);
-    while (borrowers_ > 0) std::this_thread::sleep_for(100us);
-    jobs_lock.lock();
+    jobs_lock = take_turn();
     must_follow_ = true;
     try {
       perform_or_gather(batch, !goes_on);

@@ -132,12 +132,12 @@ class JobLoop {
   Status commit_and_release(bool counts_too);
   void observe();
   void release(Work work, Answer answer);
-  std::unique_lock<std::mutex> lock_out_the_loop();
+  std::unique_lock<std::mutex> take_turn();
 
   const bool is_replica_;
   const Kind kind_;
-  std::atomic<int> borrowers_ = 0;  // that wait for the next mutex
-  std::mutex jobs_mutex_;           // whoever holds it may use the members down to the next mutex
+  std::mutex turnstile_;
+  std::mutex jobs_mutex_;  // whoever holds it may use the members down to the next mutex
   std::unique_ptr<Jobs> jobs_;
   std::vector<Observer> observers_;
   std::deque<Work> gathered_;

@@ -49,9 +49,9 @@ void Jobs::check_state_is_here() {
 }
 
 void Jobs::store_new(const Transaction& transaction, const JobRecord& record, JobPackage package,
-                     const std::function<void(const Transaction&, ServedJob&)>& prepare) {
+                     const Inheritance& inherited) {
   ServedJob job(*database_, bases_, transaction, record, std::move(package));
-  if (prepare) prepare(transaction, job);
+  write_inheritance(transaction, job, inherited);
   job.store().flush(transaction);
 }
 

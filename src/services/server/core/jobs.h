@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 
+#include "services/server/core/inheritance.h"
 #include "services/server/core/pacing.h"
 #include "services/server/core/served_job.h"
 #include "services/server/store/catalogue_rows.h"
@@ -29,15 +30,15 @@ class Jobs {
   /// Oldest first.
   const std::list<std::unique_ptr<ServedJob>>& all() const { return jobs_; }
 
-  /// Writes the rows of a new job, and lets `prepare` add to them. It does not take the job on.
+  /// Writes the rows of a new job, with the devices that it inherits. It does not take the job on.
   void store_new(const Transaction& transaction, const JobRecord& record, JobPackage package,
-                 const std::function<void(const Transaction&, ServedJob&)>& prepare = {});
+                 const Inheritance& inherited = {});
   /// Opens a stored job, damaged or not, and counts the rounds that a restored state has lost. It commits.
   /// `loss` says why the rows of the job are not here, if they are not.
   Status take_on(int64_t key, const std::optional<Error>& loss = {});
   /// Forgets a job, whose rows stay.
   void let_go(int64_t key);
-  /// Deletes a job's rows, and with that the job if it is here.
+  /// `delete_job`, which also takes the job away if it is here.
   void erase(const Transaction& transaction, const DeletedJob& job);
 
   Database& database() { return *database_; }

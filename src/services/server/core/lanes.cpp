@@ -25,6 +25,12 @@ Result<std::unique_ptr<Lanes>> Lanes::open(std::unique_ptr<Database> main, Setup
   RP_TRY(lanes->refresh());
   // A kill may have come between a deletion and its cleaning up.
   for (const DeletedJob& job : RP_TRY(lanes->deleted_jobs())) lanes->clean_up_after(job);
+  bool has_rows_left = false;
+  RP_TRY(lanes->main_->borrow([&](Jobs& jobs, Time /*now*/) {
+    has_rows_left = job_to_purge(jobs.database()).has_value();
+    return Status();
+  }));
+  if (has_rows_left) lanes->reclaim_space();
   return lanes;
 }
 

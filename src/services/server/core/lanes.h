@@ -8,6 +8,7 @@
 // may wait for any lane, and no lane ever waits for it or for another lane.
 #pragma once
 
+#include "services/server/core/inheritance.h"
 #include "services/server/core/job_loop.h"
 #include "services/server/store/job_files.h"
 #include "services/sql/postgres/postgres.h"
@@ -25,13 +26,14 @@ class Lanes {
  public:
   using Listed = std::shared_ptr<const ListedJob>;
   using Visit = std::function<Status(ServedJob&, Jobs&, Time now)>;
+  using VisitAlone = std::function<Status(ServedJob&, Jobs&, Time now, const std::vector<DeletedJob>&)>;
 
   struct Setup {
     std::string folder;
     postgres::Handles handles;  // empty for a state folder
     unmasker::Link::Access unmasker;
     /// Removes a deleted job's files, of those that are no state. It may be called again for the same job.
-    std::function<void(const JobRecord&)> remove_files = [](const JobRecord&) {};
+    std::function<void(const JobRecord&, bool token_too)> remove_files;
   };
 
   /// Opens every stored job. Until `start`, the caller's thread stands in for the catalogue's.
@@ -74,18 +76,19 @@ class Lanes {
   /// Runs `work` on the job, in a transaction of its own. Not found, if the job has been deleted.
   static Status visit(const ListedJob& listed, const Visit& work);
   /// Stores a new job, whose base must be stored already. `token_hash` is asked only for a job that is then
-  /// stored, and `prepare` may add to its rows. It gives null, and stores nothing, if the catalogue has
+  /// stored. It gives null, and stores nothing, if the catalogue has
   /// changed since `refresh`.
   Result<Listed> add(const JobPackage& package, const std::function<Result<std::string>()>& token_hash,
-                     const std::function<void(const Transaction&, ServedJob&)>& prepare);
-  /// Runs `work`, which may reopen an ended job, while no replica can add a job. The catalogue is up to date.
-  Status while_none_is_added(const std::function<Status(const std::vector<DeletedJob>&)>& work);
+                     const Inheritance& inherited);
+  /// The same as `visit`, for work that may reopen the job. No replica can add a job meanwhile, and the
+  /// catalogue is up to date.
+  Status visit_while_none_is_added(const std::string& id, const VisitAlone& work);
   /// Deletes a job if `consent`, which runs under its lock, gives what is to stay of it.
   Status erase(const ListedJob& listed, const std::function<Result<DeletedJob>(ServedJob&)>& consent);
   Result<std::vector<DeletedJob>> deleted_jobs();
 
-  /// Gives the room of deleted jobs back. It may take long on PostgreSQL. Any thread but a lane's may call
-  /// it.
+  /// Deletes the rows that deleted jobs have left, a few at a time, and gives their room back. Any thread but
+  /// a lane's may call it.
   void reclaim_space();
 
  private:
@@ -96,8 +99,7 @@ class Lanes {
   Status list(JobRow row, bool is_apart);
   void unlist(const ListedJob& listed);
   void clean_up_after(const JobRow& job);
-  Status store_apart(const JobRecord& record, const JobPackage& package,
-                     const std::function<void(const Transaction&, ServedJob&)>& prepare);
+  Status store_apart(const JobRecord& record, const JobPackage& package, const Inheritance& inherited);
   void follow_catalogue();
 
   const Setup setup_;

@@ -8,6 +8,7 @@ namespace redpoll {
 namespace {
 
 constexpr std::string_view kPublicationNote = "publication";
+constexpr std::string_view kFinalVersionsNote = "final_versions";  // offered unasked, before a reopening
 
 Result<std::vector<int64_t>> versions_in(const Tree& note, std::string_view key) {
   const auto* list = note.find_as<Tree::List>(key);
@@ -35,6 +36,12 @@ Result<Publication> decode_publication(std::string_view json) {
 Tree tree_of_candidate(const std::optional<Publication::Candidate>& candidate) {
   if (!candidate) return {};
   return Tree::Table{{"version", candidate->version}, {"share", candidate->share}};
+}
+
+std::string encode_publication(const Publication& publication) {
+  return to_json(Tree::Table{{"for_all", publication.for_all},
+                             {"candidate", tree_of_candidate(publication.candidate)},
+                             {"ever", publication.ever}});
 }
 
 }  // namespace
@@ -69,8 +76,10 @@ Result<Publication> publication_of(const JobStore& store) {
   const std::optional<std::string> note = store.note(kPublicationNote);
   if (!note) {
     const JobState state = store.state();
-    if (state.phase != Phase::kFinished) return Publication();
-    return Publication{.for_all = {state.version}, .ever = {state.version}};
+    const Result<Publication> earlier = decode_publication(store.note(kFinalVersionsNote).value_or(""));
+    Publication unasked = earlier.ok() ? *earlier : Publication();
+    if (state.phase == Phase::kFinished) unasked.publish(state.version, 1);
+    return unasked;
   }
   Result<Publication> publication = decode_publication(*note);
   if (publication.ok()) return publication;
@@ -78,10 +87,13 @@ Result<Publication> publication_of(const JobStore& store) {
                "the record of what the job has published is damaged; publish a version again"};
 }
 
+void keep_final_version(const Transaction& transaction, JobStore& store) {
+  if (!store.note(kPublicationNote))
+    store.put_note(transaction, kFinalVersionsNote, encode_publication(publication_of(store).value()));
+}
+
 bool store_publication(const Transaction& transaction, JobStore& store, const Publication& publication) {
-  const std::string note = to_json(Tree::Table{{"for_all", publication.for_all},
-                                               {"candidate", tree_of_candidate(publication.candidate)},
-                                               {"ever", publication.ever}});
+  const std::string note = encode_publication(publication);
   if (store.note(kPublicationNote) == note) return false;
   store.put_note(transaction, kPublicationNote, note);
   return true;

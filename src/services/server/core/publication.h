@@ -28,6 +28,9 @@ struct Publication {
 /// Until its operator publishes something, a job that has finished offers its final version. An error means
 /// that the record is damaged.
 Result<Publication> publication_of(const JobStore& store);
+/// For a finished job that is about to be reopened. If it offers its final version unasked, it goes on
+/// offering that until it finishes again.
+void keep_final_version(const Transaction& transaction, JobStore& store);
 /// Whether that changed the stored one.
 bool store_publication(const Transaction& transaction, JobStore& store, const Publication& publication);
 

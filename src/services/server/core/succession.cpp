@@ -114,13 +114,23 @@ Status count_earlier_jobs(JobPackage& package, Lanes& lanes) {
 }
 
 Result<Inheritance> inheritance_of(const Job& job, const Lanes& lanes) {
-  const Lanes::Listed earlier = lanes.find(job.serving.enrolled_from);
-  if (!earlier) return read_inheritance(job, nullptr);
+  const std::string& name = job.serving.enrolled_from;
   Inheritance inherited;
-  RP_TRY(Lanes::visit(*earlier, [&](ServedJob& served, Jobs&, Time) -> Status {
-    inherited = RP_TRY(read_inheritance(job, &served));
-    return {};
-  }));
+  if (name.empty()) return inherited;
+  const std::string location = job.location_of("devices.enrolled_from");
+  const Lanes::Listed earlier = lanes.find(name);
+  if (!earlier) {
+    return invalid(location, " is ", quote(name),
+                   ", but the server has no job of that name or id; `redpoll job list` shows those it has");
+  }
+  for (std::optional<std::string> after = ""; after;) {
+    RP_TRY(Lanes::visit(*earlier, [&](ServedJob& served, Jobs&, Time) -> Status {
+      if (served.damage().to_job())
+        return invalid(location, ": the job ", quote(name), " is damaged, so its revocations may be unknown");
+      after = read_inheritance(served, *after, inherited);
+      return {};
+    }));
+  }
   return inherited;
 }
 
@@ -143,9 +153,7 @@ Result<Lanes::Listed> add_job(Lanes& lanes, JobPackage package,
     std::string hash = inherited.token_hash_for(definition);
     return hash.empty() && needs_token(definition.job.serving) ? make_token() : std::move(hash);
   };
-  return lanes.add(package, token_hash, [&](const Transaction& transaction, ServedJob& job) {
-    write_inheritance(transaction, job, inherited);
-  });
+  return lanes.add(package, token_hash, inherited);
 }
 
 DeletedJob remains_of(ServedJob& job) {

@@ -20,7 +20,8 @@ Result<Lanes::Listed> add_job(Lanes& lanes, JobPackage package,
 DeletedJob remains_of(ServedJob& job);
 
 /// For a job that is to be reopened, or is private and is to have more rounds. It refuses one whose name a
-/// later job has taken, or whose spend a later job has counted. Call it within `Lanes::while_none_is_added`.
+/// later job has taken, or whose spend a later job has counted. Call it within
+/// `Lanes::visit_while_none_is_added`.
 Status check_no_successor(const Lanes& lanes, const std::vector<DeletedJob>& deleted, const ServedJob& job);
 
 }  // namespace redpoll

@@ -35,8 +35,18 @@ int64_t blob_size(Database& database, BlobKey key) {
 
 bool visit_blob(Database& database, BlobKey key, const std::function<void(ByteView)>& visit) {
   if (database.failure()) return true;
-  database.read("SELECT bytes FROM blobs WHERE job = ? AND kind = ? AND number = ? ORDER BY part",
-                {key.job, kind_of(key), key.number}, [&](const SqlRow& row) { visit(row.bytes(0)); });
+  // PostgreSQL's client holds all the rows of a statement at once.
+  constexpr int64_t kPartsAtOnce = 16;
+  for (int64_t next = 0, rows = kPartsAtOnce; std::exchange(rows, 0) == kPartsAtOnce;) {
+    database.read(
+        "SELECT bytes, part FROM blobs WHERE job = ? AND kind = ? AND number = ? AND part >= ? ORDER BY part "
+        "LIMIT ?",
+        {key.job, kind_of(key), key.number, next, kPartsAtOnce}, [&](const SqlRow& row) {
+          visit(row.bytes(0));
+          next = row.integer(1) + 1;
+          ++rows;
+        });
+  }
   return !database.claim_corruption();
 }
 

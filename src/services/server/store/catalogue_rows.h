@@ -18,6 +18,8 @@ struct CatalogueRevision {
 };
 
 CatalogueRevision read_catalogue_revision(Database& database);
+/// Of the latest job of this name; 0 if there is none.
+int64_t last_key_of_name(Database& database, std::string_view name);
 void note_reopening(const Transaction& transaction);
 
 /// What stays of a job that was deleted.
@@ -30,8 +32,13 @@ struct DeletedJob : JobRow {
 std::vector<DeletedJob> read_deleted_jobs(Database& database);
 std::set<int64_t> read_deleted_keys(Database& database);
 bool is_deleted(Database& database, int64_t job);
-/// Deletes all of its rows, and stores what stays.
+/// Stores what stays of it, in place of its row and its summary. Its other rows are left to `purge_some`.
 void delete_job(const Transaction& transaction, const DeletedJob& job);
+/// The key of a deleted job that still has rows; nothing if none has.
+std::optional<int64_t> job_to_purge(Database& database);
+/// Deletes a few of a deleted job's rows: so few that no job waits long for that, and a nearly full disk has
+/// room to log it.
+void purge_some(Database& database, const Transaction& transaction, int64_t job);
 
 /// The jobs whose rows are in a file of their own, with their ids. Here each has only its row in `jobs`, as
 /// that was at first.

@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "base/platform/files.h"
+#include "device/formats/redpoll/base_file.h"
 #include "services/common/log.h"
 #include "services/common/state_folder.h"
 #include "services/server/store/blobs.h"
@@ -17,9 +18,16 @@ namespace {
 constexpr const char* kJobDatabase = "/job.db";
 constexpr const char* kUnconfirmed = "/unconfirmed";
 
-bool is_stored_large(Database& database, int64_t job) {
+bool is_stored_large(Database& database, int64_t job, const std::string& bases) {
+  int64_t bytes = blob_size(database, {job, BlobKind::kPackage});
+  for (const JobRow& row : read_job_rows(database, job, job)) {
+    if (!row.definition.ok() || row.definition->base_sha256.empty()) continue;
+    std::error_code missing;
+    const uintmax_t base = std::filesystem::file_size(base_path(bases, row.definition->base_sha256), missing);
+    if (!missing) bytes += static_cast<int64_t>(base);
+  }
   return JobFiles::is_large(database.read_integer("SELECT max(size) FROM versions WHERE job = ?", {job}),
-                            blob_size(database, {job, BlobKind::kPackage}));
+                            bytes);
 }
 
 }  // namespace
@@ -73,7 +81,7 @@ void JobFiles::put_in_order(Database& main) const {
   bool has_moved = false;
   std::map<int64_t, std::string> apart = read_jobs_apart(main);
   for (const auto& [job, id] : read_job_ids(main)) {
-    if (apart.contains(job) || !is_stored_large(main, job)) continue;
+    if (apart.contains(job) || !is_stored_large(main, job, bases_)) continue;
     const Status moved = move_out(main, job, id);
     has_moved = has_moved || moved.ok();
     if (!moved.ok())
@@ -90,7 +98,7 @@ void JobFiles::put_in_order(Database& main) const {
     const bool counts = std::ranges::any_of(apart, [&](const auto& one) { return one.second == id; });
     if (!counts && is_there(folder_of(id) + kUnconfirmed)) remove(id);
   }
-  if (has_moved) main.reclaim_space();
+  while (has_moved) has_moved = main.reclaim_space();
 }
 
 }  // namespace redpoll

@@ -2,6 +2,7 @@
 // in a shared file each of its commits would hold up the other jobs.
 #pragma once
 
+#include "services/server/store/bases.h"
 #include "services/server/store/catalogue_rows.h"
 
 namespace redpoll {
@@ -10,9 +11,11 @@ namespace redpoll {
 class JobFiles {
  public:
   /// `folder` is the server's.
-  explicit JobFiles(const std::string& folder) : folder_(folder + "/jobs") {}
+  explicit JobFiles(const std::string& folder)
+      : folder_(folder + "/jobs"), bases_(Bases::folder_in(folder)) {}
 
-  /// Whether a job's work may take more than some tens of milliseconds at a time.
+  /// Whether a job's work may take more than some tens of milliseconds at a time. The package counts with its
+  /// base.
   static bool is_large(int64_t bytes_of_weights, int64_t bytes_of_package);
 
   /// An empty one. It is taken for a leftover until `confirm`.
@@ -30,6 +33,7 @@ class JobFiles {
   Status move_out(Database& main, int64_t job, const std::string& job_id) const;
 
   std::string folder_;
+  std::string bases_;
 };
 
 }  // namespace redpoll

@@ -15,9 +15,11 @@ constexpr auto kFrozenAfter = 3s;  // that the holder of the lock has sent nothi
 constexpr auto kGoneAfter = 10s;   // that the database has sent nothing
 
 // For the transaction alone, since a pooler may give the next one another session. A commit must be on the
-// disk whatever the database's default.
+// disk whatever the database's default. Pages that a large transaction leaves to pile up in the system's
+// cache would later stall every other commit.
 constexpr const char* kSettings =
-    "SELECT set_config('lock_timeout', '1s', true), CASE WHEN current_setting('synchronous_commit') = 'off'"
+    "SELECT set_config('lock_timeout', '1s', true), set_config('backend_flush_after', '512kB', true),"
+    " CASE WHEN current_setting('synchronous_commit') = 'off'"
     " THEN set_config('synchronous_commit', 'on', true) END";
 
 // The first number is "RPOL", or one more. Servers in other schemas of the database have locks of their own.
@@ -84,9 +86,17 @@ class Postgres final : public Database {
   }
 
   // A table that another process is vacuuming is left to that.
-  void reclaim_space() override {
+  bool reclaim_space() override {
     execute(text("VACUUM (TRUNCATE true, SKIP_LOCKED) ", schema_.large_tables));
     static_cast<void>(commit());
+    return false;
+  }
+
+  bool try_to_lock_also(int64_t number) override {
+    return read_integer(
+               "SELECT pg_try_advisory_xact_lock(1380994893, hashtext(current_schema() || ' ' || "
+               "?))::integer",
+               {number}) != 0;
   }
 
   bool has_table(std::string_view name) override {

@@ -5,6 +5,7 @@
 #include "services/server/api/admin/admin_routes.h"
 #include "services/server/api/admin/job_views.h"
 #include "services/server/api/admin/orders.h"
+#include "services/server/core/publication.h"
 #include "services/server/core/steering_rules.h"
 #include "services/server/core/succession.h"
 
@@ -48,9 +49,15 @@ JobEvent event_of(const ServedJob& job, const std::vector<KeyChange>& changes, b
     phrases.push_back(text(change.key, " from ", setting_text(change.from), " to ", setting_text(change.to),
                            waits ? " after the open round" : ""));
   }
+  const bool has_other_rounds = std::ranges::count(changes, "federation.rounds", &KeyChange::key) > 0;
+  const std::string limit = job.privacy() && has_other_rounds
+                                ? text(" Its noise stays, so a device still takes part in at most ",
+                                       job.privacy()->limits.max_rounds, " rounds in all.")
+                                : "";
   return {"set",
-          changes.empty() ? "Nothing has changed."
-                          : text("Changed ", join(phrases), reopened ? ", which reopened the job." : "."),
+          changes.empty()
+              ? "Nothing has changed."
+              : text("Changed ", join(phrases), reopened ? ", which reopened the job." : ".", limit),
           {{"changes", std::move(listed)}, {"reopened", reopened}}};
 }
 
@@ -75,14 +82,12 @@ Answer change_on_catalogue(const Call& call, const ServedJob& job, const std::st
   return on_catalogue(
       lanes, [&lanes, request = call.request, id = job.record().id, trial]() -> Result<http::Response> {
         Answer answer;
-        RP_TRY(lanes.while_none_is_added([&](const std::vector<DeletedJob>& deleted) -> Status {
-          const Lanes::Listed listed = lanes.find(id);
-          if (!listed) return Error{ErrorKind::kNotFound, "the job has been deleted"};
-          return Lanes::visit(*listed, [&](ServedJob& same, Jobs& jobs, Time now) {
-            answer = change_when_passed({request, {}, jobs, now, lanes}, same, {trial, &deleted});
-            return Status();
-          });
-        }));
+        const auto change = [&](ServedJob& same, Jobs& jobs, Time now,
+                                const std::vector<DeletedJob>& deleted) {
+          answer = change_when_passed({request, {}, jobs, now, lanes}, same, {trial, &deleted});
+          return Status();
+        };
+        RP_TRY(lanes.visit_while_none_is_added(id, change));
         if (answer.slow_work)
           return Error{ErrorKind::kIo, "another order has just changed the job; try again"};
         return std::move(answer.response);
@@ -122,6 +127,7 @@ Answer change_when_passed(const Call& call, ServedJob& job, const Passed& passed
       RP_TRY(check_no_successor(call.lanes, *passed.deleted, job));
     }
     const std::vector<KeyChange> changes = changes_between(job.registration().latest(), wanted);
+    if (reopens) keep_final_version(transaction, job.store());
     const Status changed = job.change(transaction, wanted, reopens, call.now);
     job.store().fail_unless(changed);
     RP_TRY(changed);
