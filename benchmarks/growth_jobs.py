@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import redpoll
-from server_load import megabytes
+from figures import megabytes
 from serving import BINARY, Device, Server, filled, write_job
 
 

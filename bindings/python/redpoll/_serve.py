@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
     unmasker_ca_file: str | os.PathLike[str]
     max_connections: int
     max_rate: float
+    trusted_proxy: str
     max_header: int
     max_body: int
     body_memory: int

@@ -152,7 +152,7 @@ std::optional<std::string> JwtVerifier::unknown_key_id(std::string_view token,
                                                        std::chrono::milliseconds now) const {
   const Result<Tree> header = header_of(token);
   if (!header.ok() || !checked_claims(token, *this, now).ok()) return std::nullopt;
-  const std::string id(header->optional_string("kid"));
+  std::string id(header->optional_string("kid"));
   const bool is_supported =
       std::ranges::count(kAlgorithms, header->optional_string("alg"), &Algorithm::name) > 0;
   // Without any key, the provider has never been reached.

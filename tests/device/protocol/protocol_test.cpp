@@ -24,7 +24,7 @@ TEST(Messages, HaveTheirPublishedForm) {
                     R"({"job_id":"1","job_name":"job","device":"d","credential":"c"})");
   expect_written_as(
       TaskRequest{{{"platform", "ios"}}, true},
-      R"({"info":{"platform":"ios"},"can_evaluate":true,"is_new_run":false,"takes_base":false})");
+      R"({"info":{"platform":"ios"},"can_evaluate":true,"is_new_run":false,"takes_base":false,"wants_final":false})");
   expect_written_as(TaskReply(Wait{"paused", "", milliseconds(40)}),
                     R"({"status":"retry","reason":"paused","retry_after_ms":40})");
   expect_written_as(TaskReply(JobDone{"used"}), R"({"status":"done","reason":"used"})");

@@ -431,7 +431,11 @@ def test_each_library_declares_every_option_of_the_core(page):
         assert names - on_page == set(re.findall(r'(?m)^ +"(\w+)" to \1\b', kotlin)) - {"bundledBase"}
         options = "Device" if stem == "Device" else "Train"
         swift = (ROOT / f"bindings/swift/Sources/Redpoll/{options}Options.swift").read_text()
-        declared = set(re.findall(r"public var (\w+)", swift)) - on_page - {"stateFolder", "bundledBase"}
+        declared = (
+            set(re.findall(r"public var (\w+)", swift))
+            - on_page
+            - {"stateFolder", "bundledBase", "freshToken"}
+        )
         assert {name.removesuffix("Ms") for name in names - on_page} == declared
         passed_on = re.findall(r'(?m)^ +"\w+": (.*)', swift)
         assert declared - {"seed"} <= set(re.findall(r"\w+", " ".join(passed_on)))

@@ -122,7 +122,8 @@ def test_the_python_client_gives_each_order(tmp_path):
         ]
         assert admin.rollback(name, 1).version == 3
         assert [(one.version, one.rollback_to) for one in admin.versions(name)][2:] == [(2, None), (3, 1)]
-        assert admin.publish(name, 3, share=0.25) == redpoll.Published(None, 3, 0.25)
+        # The others keep the version with which it had finished.
+        assert admin.publish(name, 3, share=0.25) == redpoll.Published(2, 3, 0.25)
         assert admin.download(name, tmp_path / "last.redpoll") == 3
         assert redpoll.load(tmp_path / "last.redpoll").state_dict()
         statuses = [order(name).status for order in (admin.pause, admin.resume, admin.cancel)]

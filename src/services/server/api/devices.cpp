@@ -170,7 +170,7 @@ std::variant<std::string, Denial> identify(ServedJob& job, const Applicant& appl
   const Time now = applicant.now;
   if (takes_jwts(job.job().serving) && looks_like_jwt(applicant.bearer)) {
     auto [claims, denial] = authorize(job, applicant);
-    const std::string user = claims ? claims->subject : "";
+    std::string user = claims ? claims->subject : "";
     if (claims) denial = check_vouched(job, user, user, applicant);
     if (denial) return deny(job, *denial, user, now);
     if (claims) return user;

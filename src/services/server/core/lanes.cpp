@@ -157,7 +157,7 @@ Result<std::shared_ptr<JobLoop>> Lanes::lane_for(const JobRecord& record, bool i
   Result<std::unique_ptr<Database>> database =
       is_shared() ? setup_.handles(record.key) : files_.open(record.id);
   if (database.ok()) {
-    const std::shared_ptr<JobLoop> lane = new_lane(std::move(*database), JobLoop::Kind::kOfOneJob);
+    std::shared_ptr<JobLoop> lane = new_lane(std::move(*database), JobLoop::Kind::kOfOneJob);
     RP_TRY(lane->borrow(take_on));
     return lane;
   }

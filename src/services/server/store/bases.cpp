@@ -93,7 +93,7 @@ Result<SharedBytes> Bases::map_unnamed(const Pieces& pieces) const {
   bool is_written = file.is_open() && ::unlink(path.c_str()) == 0;
   for (const SharedBytes& piece : pieces)
     is_written = is_written && platform::write_all(file.get(), piece.view);
-  const SharedBytes mapped = is_written ? map_descriptor(file.get(), total_size(pieces)) : SharedBytes();
+  SharedBytes mapped = is_written ? map_descriptor(file.get(), total_size(pieces)) : SharedBytes();
   if (mapped.owner == nullptr) return Error{ErrorKind::kIo, text(folder_, ": cannot write a file there")};
   return mapped;
 }

@@ -120,7 +120,7 @@ void JobStore::make_room_for_update() {
 
 std::span<const UpdateSum> JobStore::sums() const {
   let_weights_go();
-  return sums_.total(summary_);
+  return sums_.total(summary_, layout_ != nullptr && layout_->bytes() >= kTooLargeForSpares);
 }
 
 Result<Bytes> JobStore::package() const {

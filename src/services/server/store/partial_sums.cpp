@@ -65,12 +65,13 @@ void PartialSums::add(JobSummary& summary, const Changes::Addition& addition) {
   unwritten_groups_.insert(addition.group);
 }
 
-std::span<const UpdateSum> PartialSums::total(const JobSummary& summary) {
+std::span<const UpdateSum> PartialSums::total(const JobSummary& summary, bool may_let_go) {
   const bool owns = owns_current_sum(summary);
   if (owns && summary.partial_sums.size() == 1) return own_;
   const std::optional<size_t> own_index = owns ? own_index_ : std::nullopt;
-  std::vector<UpdateSum> total = owns ? std::move(own_) : std::vector<UpdateSum>();
-  let_go();
+  std::vector<UpdateSum> total;
+  if (owns) total = may_let_go ? std::exchange(own_, {}) : own_;
+  if (may_let_go) let_go();
   total_ = std::move(total);
   UpdateSum other;
   for (size_t group = 0; group < groups_ && layout_ != nullptr; ++group) {

@@ -20,8 +20,8 @@ class PartialSums {
   void start(const UpdateLayout* layout, size_t groups);
   void add(JobSummary& summary, const Changes::Addition& addition);
   /// The sum over all replicas, by group. It is valid until the next call of any method.
-  /// It is for a round that closes: see `let_go`.
-  std::span<const UpdateSum> total(const JobSummary& summary);
+  /// If it `may_let_go`, it adds the other sums to its own, and not to a copy of that.
+  std::span<const UpdateSum> total(const JobSummary& summary, bool may_let_go);
   /// Frees the sums in memory. If some additions were not written and the round does not end after all, the
   /// next `write` fails its transaction, so that they are sent again.
   void let_go();

@@ -246,8 +246,9 @@ TEST(Database, CopiesEveryTable) {
   must(Database::open(folder / "state.db", server_schema()))
       ->read("SELECT name FROM sqlite_master WHERE type = 'table'", {},
              [&](const SqlRow& row) { stored.emplace(row.text(0)); });
-  // Each file counts its own commits, `Bases` copies the bases, and devices send their parts again.
-  std::set<std::string> listed = {"commits", "bases", "parts"};
+  // Each file counts its own commits, `Bases` copies the bases, devices send their parts again, and a copy
+  // has all its jobs in one database.
+  std::set<std::string> listed = {"commits", "bases", "parts", "jobs_apart"};
   for (const Table& table : server_tables()) listed.emplace(table.name);
   EXPECT_EQ(stored, listed);
 }

@@ -52,9 +52,9 @@ void define_spread(Table& table, const std::string& name, Measure kind) {
   const Lowering by_flag = [kind](const Call& c) {
     return spread_and_mean(c, kind, c.flag("unbiased", true) ? 1 : 0);
   };
-  table.define(name, "self, unbiased, dim, keepdim", by_flag);
-  table.define(name + ".dim", "self, dim, unbiased, keepdim", by_flag);
-  table.define(name + ".correction", "self, dim, correction, keepdim",
+  table.define(std::string_view(name), "self, unbiased, dim, keepdim", by_flag);
+  table.define(std::string_view(name + ".dim"), "self, dim, unbiased, keepdim", by_flag);
+  table.define(std::string_view(name + ".correction"), "self, dim, correction, keepdim",
                [kind](const Call& c) { return spread_and_mean(c, kind, c.real("correction", 1)); });
 }
 

@@ -72,7 +72,7 @@ Value cosine_window(Value position, double level, double first, double second = 
 
 void define_window(Table& table, std::string_view name, const WindowShape& shape) {
   table.define(name, "window_length", [shape](const Call& c) { return window_of(c, true, shape); });
-  table.define(text(name, ".periodic"), "window_length, periodic",
+  table.define(std::string_view(text(name, ".periodic")), "window_length, periodic",
                [shape](const Call& c) { return window_of(c, c.flag("periodic"), shape); });
 }
 

@@ -121,8 +121,9 @@ void define_both_forms(Table& table, const std::string& name, size_t count, bool
   const std::array<std::vector<std::string_view>, 3> factor_names = {
       {{"scales"}, {"scales_h", "scales_w"}, {"scales_d", "scales_h", "scales_w"}}};
   const auto& parameters = kParameters[may_align ? 1 : 0];
-  table.define(name + ".vec", parameters[0], resizing(count, method, may_align, {}));
-  table.define(name, parameters[count], resizing(count, method, may_align, factor_names[count - 1]));
+  table.define(std::string_view(name + ".vec"), parameters[0], resizing(count, method, may_align, {}));
+  table.define(std::string_view(name), parameters[count],
+               resizing(count, method, may_align, factor_names[count - 1]));
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ Status end_tasks_of(const Transaction& transaction, ServedJob& job, const std::s
 // Gives the device's record as it was.
 Result<DeviceRecord> set_device(const Transaction& transaction, ServedJob& job, const std::string& id,
                                 bool revoked, Time now) {
-  const DeviceRecord before = job.store().device(id).value_or(DeviceRecord{.id = id});
+  DeviceRecord before = job.store().device(id).value_or(DeviceRecord{.id = id});
   // A reinstated one loses its credential and its user, so that it can enrol afresh.
   DeviceRecord record = revoked ? before : DeviceRecord{.id = id};
   record.revoked = revoked;
