@@ -90,29 +90,26 @@ Status store_base(Jobs& jobs, JobPackage& package) {
 }
 
 // A supervisor starts a server with the same files for ever, and must not bring a deleted job back.
-Status leave_out_deleted(std::vector<JobPackage>& packages, Lanes& lanes, const ServeOptions& options) {
-  const std::vector<DeletedJob> deleted = RP_TRY(lanes.deleted_jobs());
-  std::erase_if(packages, [&](const JobPackage& package) {
-    const std::string& name = package.definition.job.name;
-    const Lanes::Listed stored = lanes.find(name);
-    const auto is_it = [&](const DeletedJob& job) {
-      return job.record.name == name && (!stored || stored->record.key < job.record.key) &&
-             (!job.definition.ok() ||
-              differences_from(*job.definition, job.steering, package.definition).empty());
-    };
-    const bool is_own = options.own_job && options.own_job->job.name == name;
-    if (is_own || std::ranges::none_of(deleted, is_it)) return false;
-    log_event(LogLevel::kWarning, "job_was_deleted",
-              {{"job", name}, {"detail", "it stays deleted; `redpoll job submit` starts it afresh"}});
-    return true;
-  });
-  return {};
+Result<bool> stays_deleted(Lanes& lanes, const JobDefinition& given, const ServeOptions& options) {
+  const std::string& name = given.job.name;
+  const Lanes::Listed stored = lanes.find(name);
+  const auto is_it = [&](const DeletedJob& job) {
+    return job.record.name == name && (!stored || stored->record.key < job.record.key) &&
+           (!job.definition.ok() || differences_from(*job.definition, job.steering, given).empty());
+  };
+  const bool is_own = options.own_job && options.own_job->job.name == name;
+  return !is_own && std::ranges::any_of(RP_TRY(lanes.deleted_jobs()), is_it);
 }
 
 Status add_or_renew(Lanes& lanes, JobPackage package, const ServeOptions& options,
                     const ServerFolder& folder) {
   const JobDefinition& definition = package.definition;
   const std::string& name = definition.job.name;
+  if (RP_TRY(stays_deleted(lanes, definition, options))) {
+    log_event(LogLevel::kWarning, "job_was_deleted",
+              {{"job", name}, {"detail", "it stays deleted; `redpoll job submit` starts it afresh"}});
+    return {};
+  }
   Lanes::Listed stored = lanes.find(name);
   // An earlier release may have stored the job with its base inside.
   if (package.base() && !(stored && stored->definition.ok() && stored->definition->base_sha256.empty()))
@@ -169,11 +166,11 @@ Result<OperatorTokens> store_startup(Lanes& lanes, std::vector<JobPackage> packa
     RP_TRY(lanes.main()->borrow(
         [&](Jobs& jobs, Time) { return check_not_emptied(jobs, jobs.lock(), state, folder); }));
   }
-  RP_TRY(leave_out_deleted(packages, lanes, options));
   for (const JobPackage& package : packages) {
     const Lanes::Listed stored = lanes.find(package.definition.job.name);
     const auto check = [&](ServedJob& job, Jobs&, Time) { return check_unchanged(job, package.definition); };
-    if (stored) RP_TRY(Lanes::visit(*stored, check));
+    if (stored && !RP_TRY(stays_deleted(lanes, package.definition, options)))
+      RP_TRY(Lanes::visit(*stored, check));
   }
   for (JobPackage& package : packages) RP_TRY(add_or_renew(lanes, std::move(package), options, folder));
   OperatorTokens tokens;
@@ -183,6 +180,19 @@ Result<OperatorTokens> store_startup(Lanes& lanes, std::vector<JobPackage> packa
   }));
   if (lanes.is_shared() && !is_there(mark_of(state, folder))) RP_TRY(write_file(mark_of(state, folder), {}));
   return tokens;
+}
+
+// `packages` are those of a new state. Another replica may delete a job at any moment of this, and then it
+// starts again.
+Result<OperatorTokens> start_jobs(Lanes& lanes, std::optional<std::vector<JobPackage>> packages,
+                                  const ServeOptions& options, const ServerFolder& folder) {
+  const std::vector<Lanes::Listed> before = lanes.jobs();
+  Result<std::vector<JobPackage>> given = packages ? std::move(*packages) : package_jobs(options, &lanes);
+  Result<OperatorTokens> tokens =
+      given.ok() ? store_startup(lanes, std::move(*given), options, folder) : given.error();
+  if (tokens.ok() || !lanes.is_shared() || !lanes.refresh().ok()) return tokens;
+  const auto is_gone = [&](const Lanes::Listed& listed) { return !lanes.find(listed->record.id); };
+  return std::ranges::any_of(before, is_gone) ? start_jobs(lanes, {}, options, folder) : std::move(tokens);
 }
 
 Result<std::unique_ptr<Lanes>> open_lanes(const postgres::Handles& handles, const ServeOptions& options,
@@ -248,7 +258,7 @@ Status run_and_tell(http::Server& server, const ServeOptions& options, Router& r
 Status serve(ServeOptions options) {
   // So that a bad job file leaves no new folder behind.
   const bool is_new = !postgres::is_url(options.state) && !is_there(ServerFolder::database_in(options.state));
-  std::vector<JobPackage> packages;
+  std::optional<std::vector<JobPackage>> packages;
   if (is_new) packages = RP_TRY(package_jobs(options, nullptr));
   postgres::Handles shared;
   if (postgres::is_url(options.state))
@@ -259,8 +269,7 @@ Status serve(ServeOptions options) {
   const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
 
   const std::unique_ptr<Lanes> lanes = RP_TRY(open_lanes(shared, options, folder));
-  if (!is_new) packages = RP_TRY(package_jobs(options, lanes.get()));
-  const OperatorTokens tokens = RP_TRY(store_startup(*lanes, std::move(packages), options, folder));
+  const OperatorTokens tokens = RP_TRY(start_jobs(*lanes, std::move(packages), options, folder));
   std::vector<JobLoop::Observer> watches = {spool_watch(*lanes, server->spool())};
   if (options.own_job) watches.push_back(RP_TRY(adopt_own_job(*lanes, *std::exchange(options.own_job, {}))));
   warn_of_absent_strategies(*lanes);

@@ -1,6 +1,7 @@
 """Deleting jobs, and what an ended or deleted job still holds."""
 
 import contextlib
+import os
 import shutil
 import signal
 import sqlite3
@@ -174,3 +175,25 @@ def test_a_base_goes_with_the_last_job_that_has_it(tmp_path, place):
             assert len(list(tmp_path.rglob("bases/*.base"))) == bases
         if isinstance(server, Replica):
             assert psql(server.state, "SELECT count(*) FROM bases") == "0"
+
+
+def test_a_replica_starts_though_another_deletes_its_job_meanwhile(tmp_path, database):
+    """The starting replica has found the job, and then waits for its file, which is a pipe."""
+    job = xor_job(tmp_path)
+    with Replica(tmp_path, database, job) as first:
+        first.job("cancel", "job")
+        text = job.read_text()
+        job.unlink()
+        os.mkfifo(job)
+        second = Replica(tmp_path, database, job)
+        second.launch()
+        with job.open("w") as pipe:
+            first.job("delete", "job")
+            job.unlink()
+            job.write_text(text)
+            pipe.write(text)
+        try:
+            wait_for(lambda: second.events("listening") or second.process.poll() is not None)
+            assert (len(second.events("job_was_deleted")), second.events("listening")[0]["jobs"]) == (1, 0)
+        finally:
+            second.stop()
