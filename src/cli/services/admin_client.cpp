@@ -68,8 +68,8 @@ Result<Tree> AdminClient::persist(HttpRequest request, bool is_order) {
   for (std::chrono::milliseconds pause = 20ms;; pause = std::min(pause * 2, 1000ms)) {
     const Result<HttpReply> reply = http_.send(request);
     if (reply.ok() && reply->status < 300 && !reply->cut) return object_in(*reply);
-    // The attempt whose reply was lost has deleted it.
-    if (reply.ok() && reply->status == 404 && request.method == "DELETE" && first_failure) return Tree();
+    // It was there a moment ago, so an attempt whose reply was lost has deleted it. That may be a proxy's.
+    if (reply.ok() && reply->status == 404 && request.method == "DELETE") return Tree();
     Error error = !reply.ok() ? reply.error() : reply->status >= 300 ? error_in(*reply) : *reply->cut;
     if (error.kind != ErrorKind::kIo || (!is_order && !first_failure && http_.was_unsent())) return error;
     const auto now = std::chrono::steady_clock::now();

@@ -102,7 +102,7 @@ Status JobLoop::borrow(const std::function<Status(Jobs&, Time)>& work) {
   const std::unique_lock jobs_lock = take_turn();
   if (jobs_->has_changes() || jobs_->is_doomed() || !held_.empty()) commit();
   Status status;
-  jobs_->guarded([&] { jobs_->follow_others(); });
+  jobs_->guarded([&] { jobs_->follow_others(true); });
   jobs_->guarded([&] { status = work(*jobs_, jobs_->now()); });
   const Status stored = commit_and_release(false);
   if (jobs_->has_changes()) wake();
@@ -270,7 +270,9 @@ void JobLoop::perform(Work work) {
 
 Answer JobLoop::answer_to(Work& work) {
   Answer answer;
-  if (std::exchange(must_follow_, false)) jobs_->guarded([&] { jobs_->follow_others(); });
+  // A notification may come after the request that an operator sends next, to another replica.
+  if (std::exchange(must_follow_, false) || work.on_stored_state)
+    jobs_->guarded([&] { jobs_->follow_others(work.on_stored_state); });
   jobs_->guarded([&] { answer = work.run(*jobs_, jobs_->now()); });
   work.job = jobs_->current_job();
   // A request's body goes with its function, and need not wait for the disk.

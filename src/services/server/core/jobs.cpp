@@ -154,8 +154,9 @@ void Jobs::read_changes(bool may_drop) {
   for (const int64_t key : deleted) drop(key);
 }
 
-void Jobs::follow_others() {
-  if (database_->others_may_write() && (database_->has_news() || must_read_all_)) read_changes(true);
+void Jobs::follow_others(bool in_any_case) {
+  if (database_->others_may_write() && (database_->has_news() || in_any_case || must_read_all_))
+    read_changes(true);
 }
 
 // Finds the largest model, by which other replicas' timeouts and the room for a round are judged.

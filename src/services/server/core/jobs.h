@@ -46,9 +46,9 @@ class Jobs {
   Time now() { return database_->now(); }
   /// On the main lane, for a change that is not of one job.
   Transaction lock() { return database_->lock(); }
-  /// Reads what other replicas have changed, if the database has told of a change. Call it only between two
-  /// pieces of work.
-  void follow_others();
+  /// Reads what other replicas have changed, if the database has told of a change or `in_any_case`. Call it
+  /// only between two pieces of work.
+  void follow_others(bool in_any_case);
   /// Dooms the transaction if the state was moved away, or has lost jobs.
   void check_state_is_here();
 
