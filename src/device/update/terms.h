@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/options.h"
+#include "device/update/blt.h"
 
 namespace redpoll {
 
@@ -22,6 +23,7 @@ struct MaskingTerms {
   int64_t wide = 0;         // how many follow them, modulo 2^64
   int64_t deviation = 0;    // of the noise that the unmasker adds to the narrow ones; 0 for none
   int64_t tree_height = 0;  // of that noise's tree aggregation
+  Blt blt;                  // of that noise, in place of a tree
 };
 
 /// The wire has the same names; see docs/protocol.md.

@@ -123,6 +123,10 @@ constexpr auto choice_names(Clipping) { return std::array{"fixed", "adaptive"}; 
 enum class NoiseSource : uint8_t { kSecure, kSeeded };
 constexpr auto choice_names(NoiseSource) { return std::array{"secure", "seeded"}; }
 
+/// How the rounds share their noise, where no sampling is claimed.
+enum class NoiseMechanism : uint8_t { kBlt, kTree };
+constexpr auto choice_names(NoiseMechanism) { return std::array{"blt", "tree"}; }
+
 struct PrivacySettings {
   bool is_on = false;  // whether the job has the table
   double clip_norm = 0;
@@ -130,6 +134,7 @@ struct PrivacySettings {
   std::optional<double> epsilon;
   std::optional<double> noise_multiplier;
   Sampling sampling = Sampling::kNone;
+  NoiseMechanism mechanism = NoiseMechanism::kBlt;
   std::optional<int64_t> max_participations;
   std::optional<int64_t> min_separation;
   Clipping clipping = Clipping::kFixed;
@@ -222,7 +227,8 @@ struct KeyOrigin {
 
 /// The format of the jobs that this release starts. A stored job keeps the format that it began with, and
 /// with that the defaults which cannot change in the middle of a job. Release 0.1.0 wrote format 1.
-constexpr int64_t kJobFormat = 2;
+/// Before format 3, the server added the noise, along a tree.
+constexpr int64_t kJobFormat = 3;
 
 /// A job's keys, checked, with every default filled in. Paths are ready to open.
 struct Job {

@@ -27,9 +27,10 @@ using Branches = std::map<std::string, Branch>;
 struct PrivacyPlan {
   PrivacySettings settings;
   double noise_multiplier = 0;
-  double sampling_rate = 0;  // 0 unless Poisson sampling is claimed; without it, the next two apply
+  double sampling_rate = 0;  // 0 unless Poisson sampling is claimed; without it, the next three apply
   Participation limits;
   int64_t tree_height = 0;
+  Blt blt;  // in place of a tree
   int64_t rounds = 0;              // the job's, or as many as its budget allows
   std::vector<Mechanism> earlier;  // that the starting model has been through
 

@@ -17,10 +17,6 @@ int64_t nodes_over(int64_t round, int64_t rounds, int64_t height) {
 
 }  // namespace
 
-int64_t max_participations_in(int64_t rounds, Participation limits) {
-  return std::min(limits.max_rounds, (rounds + limits.separation - 1) / limits.separation);
-}
-
 int64_t best_tree_height(int64_t rounds, Participation limits) {
   // A device is in about height + 1 nodes for each participation. A release sums the whole blocks, and half
   // the levels.

@@ -5,20 +5,13 @@
 
 #include <cstdint>
 
-namespace redpoll {
+#include "device/update/blt.h"
 
-/// The limits on each device's participation, which the server enforces.
-struct Participation {
-  int64_t max_rounds = 1;  // that it may be in
-  int64_t separation = 1;  // the least distance between two of them
-};
+namespace redpoll {
 
 /// The tree height that leaves the least noise in the model. A block is no longer than the separation, so a
 /// device is in a node at most once.
 int64_t best_tree_height(int64_t rounds, Participation limits);
-
-/// The most rounds that one device can be in, of `rounds` consecutive ones.
-int64_t max_participations_in(int64_t rounds, Participation limits);
 
 /// The most nodes of the first `rounds` rounds that one device can be in: its squared sensitivity, in clip
 /// norms. Nodes that end in the first `skipped` rounds do not count; later ones that span those rounds do.
