@@ -26,6 +26,23 @@ struct MaskingTerms {
   Blt blt;                  // of that noise, in place of a tree
 };
 
+/// What a device scores besides its loss.
+enum class ScoredMetric : uint8_t { kNone, kAccuracy, kError };
+constexpr auto choice_names(ScoredMetric) { return std::array{"none", "accuracy", "mean_absolute_error"}; }
+
+constexpr size_t kScoreNumbers = 3;
+
+/// How each update of a private job carries its device's score; see bounded_score.h.
+struct ScoreTerms {
+  int64_t copies = 0;  // of each of its numbers; 0 if updates carry none
+  double size = 0;     // the largest of one copy
+  ScoredMetric metric = ScoredMetric::kNone;
+  double max_loss = 0;
+  double max_error = 0;
+
+  bool is_on() const { return copies > 0; }
+};
+
 /// The wire has the same names; see docs/protocol.md.
 struct UploadTerms {
   double clip_norm = 0;        // 0 for none
@@ -36,6 +53,7 @@ struct UploadTerms {
   double keep = 0;  // the share of the numbers that top-k sends
   double step = 0;  // the quantisation step that all devices share, if the job masks and compresses
   MaskingTerms masking;
+  ScoreTerms scores;
   /// Whether integer buffers are among the masked numbers. In a job of format 1 they are not, and a device
   /// sends them as it got them.
   bool masks_counters = false;

@@ -1,7 +1,9 @@
 // What a device sends back, and where each of a model's tensors stands in it.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -38,6 +40,8 @@ struct Update {
   std::vector<int64_t> ring;  // under masking, instead of the differences and the values; see ring.h
   std::vector<std::byte> sealed_seed;
   RowSelection rows;  // which of the differences it holds; the others are zeros
+  /// In a private job, the held-out loss and one more metric, each from 0 to 1; see bounded_score.h.
+  std::optional<std::array<double, 2>> score;
 };
 
 /// A part of kind `kServed` is among a version's weights, but has no numbers in an update: its size is 0.

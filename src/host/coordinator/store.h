@@ -19,6 +19,7 @@
 #include "host/coordinator/server_step.h"
 #include "host/job/job.h"
 #include "host/job/mean_loss.h"
+#include "host/job/noisy_score.h"
 
 namespace redpoll {
 
@@ -120,6 +121,7 @@ struct JobState {
   int64_t participants =
       0;                // devices that have had an update accepted, if `Aggregation::counts_participants`
   std::string failure;  // why the server's step failed, which has paused the job; else empty
+  ScoreWindow score_window;  // of the rounds since a private job's last score
 
   int64_t next_task_id() const { return tasks.total() + evaluations.total(); }
   bool operator==(const JobState&) const = default;
@@ -160,6 +162,7 @@ struct Changes {
   std::optional<Addition> addition;
   std::optional<Scoring> scoring;
   std::optional<Closing> closing;
+  std::optional<NoisyScore> noisy_score;  // for the version that `closing` makes
 };
 
 /// One job's state. The driver makes each decision and its `apply` one transaction, which may span several

@@ -73,6 +73,8 @@ struct EvaluationSettings {
   int64_t every = 10;
   int64_t devices = 0;  // that score each such version on their own held-out data
   int64_t top_k = kDefaultTopK;
+  std::optional<double> max_loss;  // under privacy, these two cap a device's score
+  std::optional<double> max_error;
   std::optional<double> target;  // that ends the job
   std::string target_metric = "accuracy";
   std::string best_metric = "auto";

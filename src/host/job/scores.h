@@ -8,6 +8,7 @@
 
 #include "device/update/score.h"
 #include "host/job/job.h"
+#include "host/job/noisy_score.h"
 
 namespace redpoll {
 
@@ -28,6 +29,7 @@ struct ScoreSheet {
   /// worked out again; and the sum of the others.
   std::vector<Score> extremes;
   Score others;
+  std::optional<NoisyScore> noisy;  // in a private job, in place of all the above
 
   void add(const Score& score);
 };
@@ -45,6 +47,11 @@ bool is_better_when_higher(std::string_view metric);
 
 /// The metrics that suit the task; and of the devices' scores, also their number and their spread.
 Tree::Table metrics_of(const std::optional<Score>& on_data, const std::optional<ScoreSheet>& on_devices);
+
+/// The devices' metrics alone, without "device_" in front.
+Tree::Table plain_metrics_of(const ScoreSheet& on_devices);
+/// How many devices have scored. In a private job it is an estimate.
+int64_t scoring_devices(const ScoreSheet& on_devices);
 
 /// Whether the job has a target, and these scores reach it. Those of several devices must also reach it
 /// without any one of them.

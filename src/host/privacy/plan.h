@@ -30,7 +30,7 @@ struct PrivacyPlan {
   double sampling_rate = 0;  // 0 unless Poisson sampling is claimed; without it, the next three apply
   Participation limits;
   int64_t tree_height = 0;
-  Blt blt;  // in place of a tree
+  Blt blt;                         // in place of a tree
   int64_t rounds = 0;              // the job's, or as many as its budget allows
   std::vector<Mechanism> earlier;  // that the starting model has been through
 

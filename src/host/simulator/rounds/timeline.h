@@ -65,6 +65,7 @@ struct RoundPlan {
   std::vector<int64_t> started;  // the devices that were given a task
   int64_t uploads = 0;           // these two are set when it closes
   int64_t bytes_down = 0;
+  std::optional<NoisyScore> noisy_score;  // that its closing has completed
 };
 
 /// A task that a device holds, and how the device will answer it.
