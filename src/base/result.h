@@ -50,9 +50,11 @@ template <class T>
 class [[nodiscard]] Result {
  public:
   template <class U = T>
-    requires(std::convertible_to<U, T> && !std::same_as<std::remove_cvref_t<U>, Result>)
+    requires(std::convertible_to<U, T> && !std::same_as<std::remove_cvref_t<U>, Result> &&
+             !std::same_as<std::remove_cvref_t<U>, Error>)
   Result(U&& value) : content_(std::in_place_index<0>, std::forward<U>(value)) {}
-  Result(Error error) : content_(std::in_place_index<1>, std::move(error)) {}
+  Result(const Error& error) : content_(std::in_place_index<1>, error) {}
+  Result(Error&& error) noexcept : content_(std::in_place_index<1>, std::move(error)) {}
 
   bool ok() const { return content_.index() == 0; }
   const Error& error() const { return checked(std::get_if<1>(&content_)); }
@@ -86,7 +88,8 @@ class [[nodiscard]] Result {
 class [[nodiscard]] Status {
  public:
   Status() = default;
-  Status(Error error) : error_(std::move(error)) {}
+  Status(const Error& error) : error_(error) {}
+  Status(Error&& error) noexcept : error_(std::move(error)) {}
 
   bool ok() const { return !error_.has_value(); }
   const Error& error() const {
@@ -105,9 +108,10 @@ class [[nodiscard]] Status {
   std::optional<Error> error_;
 };
 
-/// For RP_TRY. A call that cannot throw needs no landing pad, which keeps each use small.
+/// For RP_TRY. It makes no temporary, and a call that cannot throw needs no landing pad. Both keep each use
+/// small.
 template <class Outcome>
-[[gnu::noinline]] Error take_error(Outcome& outcome) noexcept {
+[[gnu::noinline]] Error&& take_error(Outcome& outcome) noexcept {
   return std::move(const_cast<Error&>(outcome.error()));
 }
 

@@ -89,6 +89,7 @@ struct TaskOffer {
   Tree config;          // the components to build, as FLARE's devices get them
   std::optional<BaseDownload> base;
   std::optional<SparseOffer> sparse;
+  std::string signatures;  // the job's; see signatures.h
 };
 
 struct Wait {
@@ -104,7 +105,8 @@ struct ModelOffer {
   Download program;
   Download weights;  // never packed
   std::optional<BaseDownload> base;
-  Tree config;  // may have `privacy`, `private_from` and `columns`
+  Tree config;             // may have `privacy`, `private_from` and `columns`
+  std::string signatures;  // of this version; see signatures.h
 };
 
 /// The job has no more for this device.

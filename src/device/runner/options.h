@@ -26,6 +26,7 @@ struct RunnerOptions {
   int64_t threads = 0;         // 0 for the fast cores
   int64_t base_budget = 0;     // 0 for the default, which depends on the storage
   std::string bundled_base;
+  std::string owner_keys;  // empty to run any job; see protocol/signatures.h
   Duration job_timeout = std::chrono::minutes(1);
   Duration server_timeout{};
   Duration longest_wait{};
@@ -94,6 +95,10 @@ inline OptionList options_of(RunnerOptions& options) {
        TextField{&options.bundled_base},
        {},
        "A .base or .redpoll file, or a folder of them, that may save a download"},
+      {"owner_keys",
+       TextField{&options.owner_keys},
+       {},
+       "Take only what one of these keys has signed; in hexadecimal, with commas between"},
       {"job_timeout",
        time_limit(options.job_timeout),
        {},

@@ -196,8 +196,9 @@ struct ServingSettings {
   Duration forget_after = std::chrono::days(90);  // that an enrolled device has been idle; 0 for never
   std::string enrolled_from;                      // the name of an earlier job, whose devices stay enrolled
   std::vector<std::string> origins;               // of the web pages that may be devices
-  std::string base_url;  // of a copy of the base, which devices try before the server
-  Tree require;          // of a device's info; see eligibility.h
+  std::string base_url;   // of a copy of the base, which devices try before the server
+  std::string signature;  // a file of the owner's signatures of the job
+  Tree require;           // of a device's info; see eligibility.h
 
   bool flare = false;  // whether the job has the table
   FlarePayload flare_payload = FlarePayload::kExecutorch;

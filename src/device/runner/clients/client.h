@@ -40,6 +40,7 @@ struct Assignment {
   protocol::Download weights;
   std::optional<protocol::BaseDownload> base;
   protocol::SparseOffer sparse;
+  std::string signatures;
   /// FLARE's protocol: the whole reply is the payload.
   Bytes payload;
   Tree cookie;

@@ -20,6 +20,7 @@ struct JobDefinition {
   std::string base_sha256;        // empty unless the package's model is detached
   std::string jwks;               // the public keys that the file `devices.jwks` had
   std::string jwks_path;          // of that file, only if the server itself has read the job's file
+  std::string signatures;         // from `devices.signature`, or a later order; see core/signing.h
 };
 
 std::string encode_definition(const JobDefinition& definition, const Steering& steering = {});
