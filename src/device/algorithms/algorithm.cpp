@@ -10,6 +10,7 @@ Algorithm algorithm_for(const LocalTraining& local, const UploadTerms& terms) {
     case Procedure::kScaffold: add_scaffold(algorithm); break;
     case Procedure::kFedNova: add_fednova(algorithm); break;
     case Procedure::kDitto: add_ditto(algorithm); break;
+    case Procedure::kStatistics: break;
   }
   if (terms.compression == Compression::kTopK) add_error_feedback(algorithm);
   return algorithm;

@@ -8,8 +8,17 @@
 namespace redpoll {
 
 /// The algorithms that change what a device does in a task.
-enum class Procedure : uint8_t { kPlain, kScaffold, kFedNova, kDitto };
-constexpr auto choice_names(Procedure) { return std::array{"plain", "scaffold", "fednova", "ditto"}; }
+enum class Procedure : uint8_t { kPlain, kScaffold, kFedNova, kDitto, kStatistics };
+constexpr auto choice_names(Procedure) {
+  return std::array{"plain", "scaffold", "fednova", "ditto", "statistics"};
+}
+
+/// How a device sums its examples in a statistics job. The model says which columns; see statistics.h.
+struct StatisticsTerms {
+  int64_t bins = 1;        // of each histogram, between its bounds
+  int64_t weight_cap = 1;  // examples beyond this add no weight
+  double norm = 1;         // the most that the update of a device of full weight can have
+};
 
 struct LocalTraining {
   int64_t epochs = 1;
@@ -22,6 +31,7 @@ struct LocalTraining {
   // Only a job has these.
   Procedure procedure = Procedure::kPlain;
   double ditto_lambda = 0.1;
+  StatisticsTerms statistics;
   std::string strategy;  // the name of a Python strategy whose `train` takes the task
 
   /// How many steps a task of so many examples takes, unless some batches have no label.

@@ -222,6 +222,19 @@ struct StrategySettings {
   bool has(std::string_view hook) const { return std::ranges::count(hooks, hook) > 0; }
 };
 
+/// `[statistics]`, with which a job measures the fleet's data and trains nothing.
+struct StatisticsSettings {
+  bool is_on = false;  // whether the job has the table
+  Tree bounds;         // a table from each column of numbers to its least and greatest value
+  Tree shape;          // of one example, if the data is arrays or images
+  Tree quantiles;      // a list of shares
+  int64_t bins = 100;
+  int64_t weight_cap = kMaxExamples;
+};
+
+enum class ClassWeights : uint8_t { kNone, kBalanced };
+constexpr auto choice_names(ClassWeights) { return std::array{"none", "balanced"}; }
+
 /// Where a key was given.
 struct KeyOrigin {
   std::string location;  // "job.toml: line 12", or "--set"
@@ -246,6 +259,9 @@ struct Job {
   std::string initial_weights;
   bool redraw_weights = false;  // from the seed
   DataOptions data;
+  std::string data_statistics;  // the path of a statistics job's result, which describes the data
+  ClassWeights class_weights = ClassWeights::kNone;
+  StatisticsSettings statistics;
   LocalSettings local;
   FederationSettings federation;
   EvaluationSettings evaluation;
