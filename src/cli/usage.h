@@ -15,6 +15,7 @@ void declare_state(Command& redpoll);
 void declare_device(Command& redpoll);
 void declare_unmasker(Command& redpoll);
 void declare_privacy(Command& redpoll);
+void declare_audit(Command& redpoll);
 void declare_report(Command& redpoll);
 void declare_check(Command& redpoll);
 void declare_train(Command& redpoll);

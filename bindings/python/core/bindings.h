@@ -20,6 +20,7 @@ void bind_components(nb::module_& module);
 void bind_exir(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_predictor(nb::module_& module);
+void bind_privacy(nb::module_& module);
 void bind_private_layers(nb::module_& module);
 void bind_record(nb::module_& module);
 void bind_runner(nb::module_& module);

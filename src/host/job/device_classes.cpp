@@ -49,4 +49,14 @@ Result<std::vector<DeviceClass>> device_classes(const Tree& fleet) {
   return classes;
 }
 
+double available_share(const Job& job) {
+  double shares = 0;
+  double available = 0;
+  for (const DeviceClass& one : std::vector(device_classes(job.simulation.fleet).value())) {
+    shares += one.share;
+    available += one.share * one.hours / 24;
+  }
+  return available / shares;
+}
+
 }  // namespace redpoll

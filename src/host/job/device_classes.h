@@ -29,4 +29,7 @@ Status set_trait(DeviceClass& traits, const std::string& key, const Tree& value)
 /// with the key.
 Result<std::vector<DeviceClass>> device_classes(const Tree& fleet);
 
+/// The share of the job's devices that is available at any one time, by the hours of their classes.
+double available_share(const Job& job);
+
 }  // namespace redpoll

@@ -24,13 +24,7 @@ Error limits_are_missing(const Job& job) {
 
 // How many of the fleet's devices are available at any one time, by the hours of its classes.
 int64_t available_devices(const Job& job, int64_t devices) {
-  double shares = 0;
-  double available = 0;
-  for (const DeviceClass& one : std::vector(device_classes(job.simulation.fleet).value())) {
-    shares += one.share;
-    available += one.share * one.hours / 24;
-  }
-  return static_cast<int64_t>(std::ceil(static_cast<double>(devices) * (available / shares) - 1e-9));
+  return static_cast<int64_t>(std::ceil(static_cast<double>(devices) * available_share(job) - 1e-9));
 }
 
 // A device that has taken part must wait for `separation` rounds. In a fleet of known size, the default

@@ -39,6 +39,15 @@ struct InMemory {
   DataCache* cache = nullptr;  // that files and tables are read through
 };
 
+/// The devices that an audit adds. Their indices follow the fleet's, and `Fleet::id_of` names them too. They
+/// are always at hand, come before all others, and answer at once.
+struct Canaries {
+  int64_t count = 0;
+  int64_t per_round = 0;  // the most in one round, unless it is a Poisson sample
+  /// What one has in place of a trained update, in a round with this clip norm. Any threads may ask.
+  std::function<Update(int64_t canary, double clip_norm)> update_of;
+};
+
 /// A job with its model, fleet and data, loaded and checked.
 struct Setup {
   Job job;  // with the defaults that depend on the fleet
@@ -53,6 +62,7 @@ struct Setup {
   BatchTransform transform;
 
   Fleet fleet;
+  Canaries canaries;
   Fleet::Source pooled;  // the central baseline's examples, by version; empty in any other run
   Profiles profiles;
   std::vector<std::shared_ptr<const Dataset>> sources;  // that the fleet's examples come from
@@ -75,6 +85,7 @@ struct Setup {
 
   /// The job's rounds, or as many as its privacy budget allows.
   int64_t rounds() const { return aggregation.privacy ? aggregation.privacy->rounds : job.federation.rounds; }
+  bool is_canary(int64_t device) const { return canaries.count > 0 && device >= fleet.size; }
   /// What a device's task on this version trains on.
   std::shared_ptr<const Dataset> task_data(int64_t device, int64_t version) const {
     return pooled ? pooled(version) : fleet.data_of(device);

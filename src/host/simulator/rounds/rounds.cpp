@@ -200,7 +200,8 @@ class RoundWork {
       task.id = planned->task.id;
       task.task.sends_rows = terms_.takes_rows;
       task.task.rows_differing_from = timeline_.rows_differing_from(planned->key.version);
-      if (!task.training) task.training = setup_.task_data(task.device, task.task.version);
+      if (!task.training && !setup_.is_canary(task.device))
+        task.training = setup_.task_data(task.device, task.task.version);
       task.cancelled = workers_.cancelled();
       RP_TRY(train(worker, task, chain.app_results)
                  .within("round ", planned->key.version + 1, ", device ", quote(task.task.device)));
@@ -230,7 +231,9 @@ class RoundWork {
   Status train(Worker& worker, const DeviceTask& task, ResultsByVersion* app_results) const {
     TrainingResult& result = worker.result;
     const int64_t version = task.task.version;
-    if (!devices_.components) {
+    if (setup_.is_canary(task.device)) {
+      result = {.update = setup_.canaries.update_of(task.device - setup_.fleet.size, terms_.clip_norm)};
+    } else if (!devices_.components) {
       RP_TRY(worker.runner.run(task.task, *task.training, {.cancelled = task.cancelled}, result.update));
       result.private_tensors =
           std::isfinite(result.update.loss) ? worker.runner.private_tensors() : NamedTensors();
@@ -253,7 +256,8 @@ class RoundWork {
     // Noted first, since privacy and masking take these out of the update.
     TaskOutcome summed{
         .examples = update.examples, .has_loss = update.has_loss && !terms_.is_private, .loss = update.loss};
-    if (is_faulty(setup_.job, planned.key.device)) corrupt(update, setup_.job.simulation, key);
+    if (is_faulty(setup_.job, planned.key.device) && !setup_.is_canary(planned.key.device))
+      corrupt(update, setup_.job.simulation, key);
     NamedTensors next = next_own(std::move(worker.result.private_tensors), own.get());
     const PreparedUpdate prepared =
         prepare_update(update, aggregation.algorithm, terms_, setup_.layout, key, next, *planned.start);

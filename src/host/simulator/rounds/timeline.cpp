@@ -62,7 +62,7 @@ void Timeline::begin_round() {
   const Aggregation& aggregation = setup_.aggregation;
   const int64_t version = store_.state().version;
   if (samples())
-    sample_ = poisson_sample(setup_.fleet.size, aggregation.privacy->sampling_rate,
+    sample_ = poisson_sample(setup_.fleet.size + setup_.canaries.count, aggregation.privacy->sampling_rate,
                              secret_for(setup_, "sample", version));
   invitations_.clear();
   offered_ = store_.weights();
@@ -102,6 +102,7 @@ RoundPlan Timeline::plan_round(const TaskOutcomes& known) {
     return std::move(planning.plan);
   }
   while (!coordinator_.can_close(store_.state(), now_)) {
+    if (send_next_canary(planning)) continue;
     if (!pending_.empty() && pending_.begin()->first.first <= now_) {
       answer(planning);
       continue;
@@ -239,6 +240,7 @@ void Timeline::fill_slots(Planning& planning) {
 }
 
 void Timeline::check_in(int64_t device, Planning& planning) {
+  if (setup_.is_canary(device)) return send_canary(device, planning);
   if (busy_.contains(device)) return;
   const std::string id = setup_.fleet.id_of(device);
   const Window window = setup_.profiles.window_of(device, id, now_);
@@ -250,6 +252,27 @@ void Timeline::check_in(int64_t device, Planning& planning) {
     planning.plan.started.push_back(device);
   }
   if (reply.verdict == Verdict::kTooSoon) planning.waiting.emplace(reply.not_before, device);
+}
+
+// Every canary asks in every round, until enough are in it. Only the coordinator's limits keep one out.
+bool Timeline::send_next_canary(Planning& planning) {
+  const Canaries& canaries = setup_.canaries;
+  if (planning.canaries_asked == canaries.count || planning.canaries_in == canaries.per_round ||
+      !takes_more(planning))
+    return false;
+  send_canary(setup_.fleet.size + planning.canaries_asked++, planning);
+  return true;
+}
+
+void Timeline::send_canary(int64_t device, Planning& planning) {
+  const Reply reply = send(CheckIn{setup_.fleet.id_of(device)}).reply;
+  if (reply.verdict != Verdict::kTask) return;
+  const PendingTask pending{.key = {device, reply.task->version}, .start = offered_};
+  const auto known = planning.known.find(pending.key);
+  ++planning.canaries_in;
+  ++uploads_;
+  upload(pending, *reply.task, known != planning.known.end() ? known->second : TaskOutcome{.examples = 1},
+         planning);
 }
 
 void Timeline::start_task(int64_t device, const TaskRow& task, const DeviceClass& device_class, Time leaves) {

@@ -136,6 +136,8 @@ class Timeline {
     std::priority_queue<Waiting, std::vector<Waiting>, std::greater<>> waiting;
     RoundPlan plan;
     int64_t lost_in_a_row = 0;
+    int64_t canaries_asked = 0;
+    int64_t canaries_in = 0;
   };
 
   bool samples() const { return setup_.job.privacy.sampling == Sampling::kPoisson; }
@@ -146,6 +148,8 @@ class Timeline {
   bool takes_more(const Planning& planning) const;
   void fill_slots(Planning& planning);
   void check_in(int64_t device, Planning& planning);
+  bool send_next_canary(Planning& planning);
+  void send_canary(int64_t device, Planning& planning);
   void start_task(int64_t device, const TaskRow& task, const DeviceClass& device_class, Time leaves);
   void answer(Planning& planning);
   void upload(const PendingTask& pending, const TaskRow& task, const TaskOutcome& outcome,
