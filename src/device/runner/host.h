@@ -105,6 +105,9 @@ struct Host {
   /// For a host that gives each job a storage of its own: that of the job with this name, or null. A job
   /// inherits private layers from there.
   std::function<std::shared_ptr<Storage>(const std::string& job)> storage_of_job;
+  /// For such a host too: the storage that all of the device's jobs share, for its count of what it has
+  /// spent.
+  std::shared_ptr<Storage> shared_storage;
   /// The id of a new device that is given none; if empty, it draws one.
   std::string default_device;
 };

@@ -22,6 +22,10 @@ struct RunnerOptions {
   std::string unmasker_key;    // empty for no such demand; see protection.h
   int64_t min_threshold = 0;   // 0 if it is not given, which means 2
   double max_clip_norm = 0;    // 0 for no such demand
+  double min_noise = 0;        // likewise
+  double max_epsilon = 0;      // likewise; see budget.h
+  double delta = 0;            // 0 if it is not given
+  int64_t max_turns = 0;       // 0 for no such demand
   int64_t memory_ceiling = 0;  // 0 for none
   int64_t threads = 0;         // 0 for the fast cores
   int64_t base_budget = 0;     // 0 for the default, which depends on the storage
@@ -79,6 +83,16 @@ inline OptionList options_of(RunnerOptions& options) {
        NumberField{&options.max_clip_norm, positive_up_to(kLargestFloat)},
        {},
        "Clip its update to this norm, whatever the job says"},
+      {"min_noise",
+       NumberField{&options.min_noise, positive_up_to(kLargestFloat)},
+       {},
+       "The least noise multiplier, for one turn, that the unmasker must add"},
+      {"max_epsilon",
+       NumberField{&options.max_epsilon, positive_up_to(kLargestFloat)},
+       {},
+       "The most that it spends over all jobs; it then declines jobs without privacy"},
+      {"delta", NumberField{&options.delta, {1e-12, 0.5}}, {}, "The delta of its epsilon"},
+      {"max_turns", IntegerField{&options.max_turns, 1}, {}, "The most updates that it sends in one job"},
       {"memory_ceiling",
        IntegerField{&options.memory_ceiling, 1},
        {},

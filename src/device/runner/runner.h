@@ -47,8 +47,9 @@ enum class Ending : uint8_t {
 /// How things stand. The counts are of this runner's life.
 struct Outcome {
   Ending ending = Ending::kNotYet;
-  /// Why it finished (finished, cancelled, gave_up, used) or waits (such as round_full, conditions, offline).
-  /// One that only fetches finishes with new, unchanged, or none if nothing is published for this device.
+  /// Why it finished (finished, cancelled, gave_up, used, privacy_limit) or waits (such as round_full,
+  /// offline). One that only fetches finishes with new, unchanged, or none if nothing is published for this
+  /// device.
   std::string reason;
   std::optional<Error> error;  // the latest, also if the runner went on after it
   Milliseconds retry_after{};  // after `run_once` or `next_once`: when it is worth calling again
@@ -58,6 +59,9 @@ struct Outcome {
   int64_t declined = 0;
   int64_t model_version = -1;  // that of `Runner::model`; -1 while there is none
   std::string model_job_id;
+  /// What it has spent on private jobs in all its runs, at the app's delta. Infinite if that count is lost.
+  double epsilon = 0;
+  int64_t turns = 0;  // the updates that it has counted in those runs
 };
 
 class Runner {

@@ -127,6 +127,13 @@ double rounded_norm(double norm, size_t count) {
   return std::sqrt(norm * norm + size / 4 + norm + std::sqrt(size) / 2);
 }
 
+double sensitivity_of(const UploadTerms& terms, size_t count) {
+  if (terms.step > 0) return rounded_norm(terms.clip_norm / terms.step, count);
+  const double norm =
+      terms.clip_norm * (terms.first_clip_norm > 0 ? std::hypot(1, kVoteShare) : 1) * (1 + 1e-6);
+  return (norm / kDifferenceGrid.unit + std::sqrt(static_cast<double>(count)) / 2) * kFullWeight;
+}
+
 std::optional<UpdateFault> find_range_fault(const Update& update, const UploadTerms& terms,
                                             const UpdateLayout& layout) {
   if (terms.is_private) return std::nullopt;  // it is clipped to within the range

@@ -24,6 +24,14 @@ struct MaskingTerms {
   int64_t deviation = 0;    // of the noise that the unmasker adds to the narrow ones; 0 for none
   int64_t tree_height = 0;  // of that noise's tree aggregation
   Blt blt;                  // of that noise, in place of a tree
+  /// The most that one update moves the narrow numbers, which a device checks before it seals it. With it,
+  /// the unmasker knows what its noise is worth, and keeps each device to the `limits`. It is 0 where the
+  /// unmasker adds no noise, and in jobs of formats 1 and 2.
+  double sensitivity = 0;
+  Participation limits;
+
+  /// Whether a seed is sealed with more terms than release 0.1.0 knows.
+  bool is_vouched() const { return sensitivity > 0; }
 };
 
 /// What a device scores besides its loss.

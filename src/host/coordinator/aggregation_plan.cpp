@@ -40,14 +40,6 @@ Result<double> step_of(const Job& job, const UploadTerms& terms, const UpdateLay
       " is missing: under masking all devices share one scale, which needs it or privacy.clip_norm");
 }
 
-// The most that one update can move a sum, in its units: the clip norm at the largest weight, and rounding.
-double sensitivity_of(const UploadTerms& terms, size_t count) {
-  if (terms.step > 0) return rounded_norm(terms.clip_norm / terms.step, count);
-  const double norm =
-      terms.clip_norm * (terms.first_clip_norm > 0 ? std::hypot(1, kVoteShare) : 1) * (1 + 1e-6);
-  return (norm / kDifferenceGrid.unit + std::sqrt(static_cast<double>(count)) / 2) * kFullWeight;
-}
-
 Status plan_noise(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
   const double sensitivity =
       sensitivity_of(plan.terms, static_cast<size_t>(ring_sizes(plan.terms, layout).first));
