@@ -44,7 +44,8 @@ struct InMemory {
 struct Canaries {
   int64_t count = 0;
   int64_t per_round = 0;  // the most in one round, unless it is a Poisson sample
-  /// What one has in place of a trained update, in a round with this clip norm. Any threads may ask.
+  /// What one has in place of a trained update, in a round with this clip norm. It claims
+  /// `kMaxExamples`. Any threads may ask.
   std::function<Update(int64_t canary, double clip_norm)> update_of;
 };
 

@@ -271,8 +271,8 @@ void Timeline::send_canary(int64_t device, Planning& planning) {
   const auto known = planning.known.find(pending.key);
   ++planning.canaries_in;
   ++uploads_;
-  upload(pending, *reply.task, known != planning.known.end() ? known->second : TaskOutcome{.examples = 1},
-         planning);
+  upload(pending, *reply.task,
+         known != planning.known.end() ? known->second : TaskOutcome{.examples = kMaxExamples}, planning);
 }
 
 void Timeline::start_task(int64_t device, const TaskRow& task, const DeviceClass& device_class, Time leaves) {
