@@ -39,7 +39,16 @@ struct Blt {
   bool operator==(const Blt&) const = default;
 };
 
-/// Refuses one whose c would rise or be negative, for which the sensitivities below do not hold.
+/// Of 1, ratio, ratio² and so on.
+struct GeometricSeries {
+  double sum = 0;
+  double sum_of_sums = 0;  // of the first term, the first two, and so on
+  double next_term = 1;
+};
+GeometricSeries geometric_series(double ratio, int64_t terms);
+
+/// Refuses all but those with Σ scale / decay ≤ 1. Then c falls and stays positive, which the sensitivities
+/// below rest on, and a round's noise is at most twice the largest z.
 Status check_blt(const Blt& blt);
 
 /// The most that one device adds to the squared norm of the first `rounds` rows of Cx, in clip norms. It is

@@ -29,7 +29,7 @@ bool is_within_reach(const Aggregation& plan, const UpdateSum& sum) {
   const double each = terms.step > 0 ? static_cast<double>(max_steps(terms.compression))
                                      : (terms.is_private ? 2 * terms.clip_norm : kDifferenceGrid.limit) /
                                            kDifferenceGrid.unit * kFullWeight;
-  constexpr double kNoiseReach = 100;  // deviations, for all the nodes of a round
+  constexpr double kNoiseReach = 100;  // deviations, for all of a round's noise
   const double reach =
       each * static_cast<double>(sum.updates) + kNoiseReach * static_cast<double>(terms.masking.deviation);
   return std::ranges::all_of(std::span(sum.differences).first(static_cast<size_t>(terms.masking.narrow)),
@@ -80,10 +80,13 @@ Rounding Aggregation::rounding() const {
 }
 
 bool Aggregation::changes_basis_at(int64_t round) const {
-  // Within a block of DP-FTRL's tree, later rounds take back the noise of earlier ones, number by number. In
-  // another basis they would add to it.
-  const int64_t block = privacy ? int64_t{1} << privacy->tree_height : 1;
-  return algorithm.change_basis != nullptr && round % block == 0;
+  // Within a block, later rounds take back the noise of earlier ones, number by number. In another basis they
+  // would add to it.
+  return algorithm.change_basis != nullptr && round % (privacy ? privacy->block() : 1) == 0;
+}
+
+bool Aggregation::adds_noise(const RoundSecrets& secrets) const {
+  return privacy && (terms.masking.deviation == 0 || secrets.masks->empty());
 }
 
 UploadTerms Aggregation::terms_in(const JobState& state) const {
@@ -167,8 +170,9 @@ UpdateTotals robust_mean(std::span<const UpdateSum> groups, const RobustnessSett
   return mean;
 }
 
-RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
-                        std::span<const UpdateSum> sums, const RoundSecrets& secrets, JobState& state) {
+Result<RoundMean> mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
+                                std::span<const UpdateSum> sums, const RoundSecrets& secrets,
+                                NoiseBuffers noise_buffers, JobState& state) {
   const UploadTerms terms = aggregation.terms_in(state);
   if (!terms.is_masked() && !aggregation.privacy) return plain_mean(aggregation, sums, state.round);
 
@@ -177,22 +181,31 @@ RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layo
   RoundMean mean{{.counters = sum.counters}};
   UpdateTotals& totals = mean.totals;
   const double unit = ring_grid(terms).unit;
-  const auto add_noise = [&](std::span<int64_t> numbers) {
-    const bool unmasker_has_added = terms.masking.deviation > 0 && !secrets.masks->empty();
-    if (!aggregation.privacy || unmasker_has_added) return;
-    add_round_noise(numbers, aggregation.deviation, aggregation.privacy->tree_height,
-                    aggregation.open_round(state), secrets.noise_seed.value(), state.noise_seeds);
+  const auto add_noise = [&]() -> Status {
+    if (!aggregation.adds_noise(secrets)) return {};
+    const PrivacyPlan& plan = *aggregation.privacy;
+    const int64_t round = aggregation.open_round(state);
+    const Key& seed = secrets.noise_seed.value();
+    if (!plan.blt.is_on()) {
+      add_round_noise(sum.differences, aggregation.deviation, plan.tree_height, round, seed,
+                      state.noise_seeds);
+      return {};
+    }
+    RP_TRY(add_blt_noise(sum.differences, aggregation.deviation, plan.blt, round, seed, noise_buffers));
+    mean.noise_buffers = std::make_shared<const NoiseBuffers>(std::move(noise_buffers));
+    return {};
   };
   if (terms.is_masked()) {
     unmask(sum.differences, *secrets.masks, terms.masking);
     std::optional<WideTotals> wide =
         terms.is_private ? WideTotals() : wide_totals_of(sum.differences, sum.updates, terms, layout);
-    if (!wide || !is_within_reach(aggregation, sum)) {
-      // The tree moves on all the same, or a later round would take the noise off an earlier node's sum.
-      add_noise({});
-      return {.spoiled = "its unmasked sum is none that honest devices give"};
-    }
     sum.differences.resize(static_cast<size_t>(terms.masking.narrow));
+    if (!wide || !is_within_reach(aggregation, sum)) {
+      // The noise moves on all the same, since the guarantee counts on each round's place in it.
+      RP_TRY(add_noise());
+      mean.spoiled = "its unmasked sum is none that honest devices give";
+      return mean;
+    }
     totals.values = std::move(wide->values);
     totals.weight = static_cast<double>(wide->weight);
     if (terms.masks_counters) totals.counters = std::move(wide->counters);
@@ -200,7 +213,7 @@ RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layo
     state.round.loss_sum = wide->loss;
     if (terms.step > 0) mean.scale = terms.step / unit * kFullWeight;
   }
-  add_noise(sum.differences);
+  RP_TRY(add_noise());
   totals.differences.resize(sum.differences.size());
   add_digit_sums(totals.differences, sum.differences, unit, 0);
   if (!aggregation.privacy) return mean;

@@ -18,6 +18,8 @@ struct Screening {
   std::optional<double> clip_norm;   // if it is to be scaled down to this
 };
 
+struct RoundSecrets;
+
 /// How a job's updates are checked, summed and turned into the next version. What devices must do with an
 /// update is fixed when the job starts.
 struct Aggregation {
@@ -38,7 +40,7 @@ struct Aggregation {
   NamedTensors infinite_buffers;  // those of the first model that hold an infinity, which updates may keep
   int64_t groups = 1;             // separate sums in a round, for a median or a trimmed mean
   std::optional<PrivacyPlan> privacy;
-  int64_t deviation = 0;  // of the noise on each node of the tree, in the units of the sum
+  int64_t deviation = 0;  // of a BLT's z, or of the noise on each node of a tree, in the units of the sum
   int64_t divisor = 0;    // under privacy, the fixed count of updates that a round's sum is divided by
 
   int64_t rollbacks = 0;       // versions that no round has made
@@ -53,6 +55,8 @@ struct Aggregation {
   Rounding rounding() const;
   /// Whether the algorithm changes the basis of the weights, once this round has closed.
   bool changes_basis_at(int64_t round) const;
+  /// Whether closing a round adds its noise. A simulation stands in for the unmasker.
+  bool adds_noise(const RoundSecrets& secrets) const;
   bool screens_updates() const { return bounds_outliers && !terms.is_masked(); }
   /// `weights` are the current version's.
   Screening screen(const std::string& device, const Update& update, const NamedTensors& weights,
@@ -85,12 +89,14 @@ struct RoundMean {
   double scale = 1;  // of the mean difference
   /// Why the round must be left out, if it must; then the rest means nothing.
   std::optional<std::string> spoiled;
+  std::shared_ptr<const NoiseBuffers> noise_buffers;  // for the next round, also if this one is left out
 };
 
 /// Unmasks a round's sum and adds its noise, as the job asks. It advances the state's clip norm and noise
 /// seeds.
-RoundMean mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
-                        std::span<const UpdateSum> sums, const RoundSecrets& secrets, JobState& state);
+Result<RoundMean> mean_of_round(const Aggregation& aggregation, const UpdateLayout& layout,
+                                std::span<const UpdateSum> sums, const RoundSecrets& secrets,
+                                NoiseBuffers noise_buffers, JobState& state);
 
 /// The size of a masked round's mean, as if it were one update of one example.
 UpdateSize size_of(const RoundMean& mean, const UpdateLayout& layout, const NamedTensors& weights);

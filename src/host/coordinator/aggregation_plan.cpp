@@ -41,11 +41,18 @@ Result<double> step_of(const Job& job, const UploadTerms& terms, const UpdateLay
 }
 
 Status plan_noise(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
-  const double sensitivity =
-      sensitivity_of(plan.terms, static_cast<size_t>(ring_sizes(plan.terms, layout).first));
+  const auto count = static_cast<size_t>(ring_sizes(plan.terms, layout).first);
+  const double sensitivity = sensitivity_of(plan.terms, count);
   // With 25 more in its variance, a discrete Gaussian is a rounded continuous one to within e^-490, and so
   // as private (Peikert, 2010).
-  const double deviation = std::ceil(std::hypot(plan.privacy->noise_multiplier * sensitivity, 5));
+  double deviation = std::hypot(plan.privacy->noise_multiplier * sensitivity, 5);
+  // The rounding of a BLT's buffers counts as more sensitivity.
+  const double for_rounding = plan.privacy->noise_multiplier * rounding_share(plan.privacy->blt, count);
+  if (for_rounding > 0.1)
+    return invalid(
+        job.location_of("federation.rounds"), " is ", job.federation.rounds,
+        R"(, too many for a BLT's precision with a model of this size; use privacy.mechanism = "tree")");
+  deviation = std::ceil(deviation / (1 - for_rounding));
   const double max_updates =
       job.privacy.sampling == Sampling::kPoisson ? kMaxUpdates : job.federation.updates_per_round;
   if (deviation > kMaxDeviation || max_updates * sensitivity > 0x1p62)
@@ -96,10 +103,12 @@ void plan_ring(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
   if (job.masking.adds_noise) {
     masking.deviation = plan.deviation;
     masking.tree_height = plan.privacy->tree_height;
+    masking.blt = plan.privacy->blt;
   }
   if (plan.terms.step > 0) {
-    const double noise = kMaxNoiseDeviations * static_cast<double>(masking.deviation) *
-                         std::sqrt(static_cast<double>(masking.tree_height + 1));
+    // Of a round's noise, in that of a z or a node. A BLT's is at most twice that; see `check_blt`.
+    const auto variance = static_cast<double>(masking.blt.is_on() ? 2 : masking.tree_height + 1);
+    const double noise = kMaxNoiseDeviations * static_cast<double>(masking.deviation) * std::sqrt(variance);
     const int64_t largest =
         job.federation.updates_per_round * max_steps(plan.terms.compression) + std::llround(noise);
     masking.ring_bits = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(largest))) + 1;

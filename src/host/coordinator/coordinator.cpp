@@ -394,8 +394,9 @@ RoundCounts Coordinator::counts_in(const JobState& state) const {
 }
 
 // Nothing if the round must be left out, and then a notice says why.
-Result<std::optional<Coordinator::Step>> Coordinator::usable_step(const Store& store, const Tick& tick,
-                                                                  Changes& changes) const {
+Result<std::optional<Coordinator::Step>> Coordinator::usable_step(
+    const Store& store, const Tick& tick, std::shared_ptr<const NoiseBuffers>& noise_buffers,
+    Changes& changes) const {
   JobState& state = changes.state;
   const auto leave_out = [&](std::string device, const std::string& why) {
     changes.notices.push_back({kSpoiledRound, std::move(device),
@@ -414,7 +415,9 @@ Result<std::optional<Coordinator::Step>> Coordinator::usable_step(const Store& s
     if (state.round.updates < settings_.min_updates)
       return leave_out("", "most of its updates were outliers, so the bounds have been raised");
   }
-  RoundMean mean = mean_of_round(aggregation_, layout_, sums, tick.secrets, state);
+  NoiseBuffers stored = aggregation_.adds_noise(tick.secrets) ? store.noise_buffers() : NoiseBuffers();
+  RoundMean mean = RP_TRY(mean_of_round(aggregation_, layout_, sums, tick.secrets, std::move(stored), state));
+  noise_buffers = std::move(mean.noise_buffers);
   if (!mean.spoiled && aggregation_.bounds_outliers && aggregation_.terms.is_masked())
     mean.spoiled = state.sizes.close_masked_round(size_of(mean, layout_, *store.weights()));
   if (mean.spoiled) return leave_out("", *mean.spoiled);
@@ -432,7 +435,8 @@ Result<std::optional<Coordinator::Step>> Coordinator::usable_step(const Store& s
 
 Status Coordinator::close_round(const Store& store, const Tick& tick, Time now, Changes& changes) const {
   JobState& state = changes.state;
-  std::optional<Step> step = RP_TRY(usable_step(store, tick, changes));
+  std::shared_ptr<const NoiseBuffers> noise_buffers;
+  std::optional<Step> step = RP_TRY(usable_step(store, tick, noise_buffers, changes));
   if (!step) {
     step = {{store.copy_of_weights(layout_), store.server_state()}, no_rows_of(layout_)};
     if (aggregation_.algorithm.start_afresh != nullptr)
@@ -440,9 +444,12 @@ Status Coordinator::close_round(const Store& store, const Tick& tick, Time now, 
   }
   std::exchange(state.largest_loss, {}).settle(state.round);
   state.last_outlier = {};
-  changes.closing = {
-      std::make_shared<NamedTensors>(std::move(step->next.weights)), std::exchange(state.round, {}), now,
-      std::make_shared<const ServerState>(std::move(step->next.state)), std::move(step->changed)};
+  changes.closing = {std::make_shared<NamedTensors>(std::move(step->next.weights)),
+                     std::exchange(state.round, {}),
+                     now,
+                     std::make_shared<const ServerState>(std::move(step->next.state)),
+                     std::move(step->changed),
+                     std::move(noise_buffers)};
   if (evaluation_.is_due(++state.version, last_version())) state.scoring_taken = 0;
   if (state.version >= last_version()) {
     state.phase = Phase::kFinished;

@@ -76,7 +76,9 @@ class Coordinator {
   std::pair<double, int64_t> weights_for(int64_t examples, int64_t staleness) const;
   Reply accept(TaskRow row, const Upload& upload, const Screening& screening, Time now,
                Changes& changes) const;
-  Result<std::optional<Step>> usable_step(const Store& store, const Tick& tick, Changes& changes) const;
+  Result<std::optional<Step>> usable_step(const Store& store, const Tick& tick,
+                                          std::shared_ptr<const NoiseBuffers>& noise_buffers,
+                                          Changes& changes) const;
   RoundCounts counts_in(const JobState& state) const;
   Status close_round(const Store& store, const Tick& tick, Time now, Changes& changes) const;
   void drop_tasks(std::vector<TaskRow> rows, TaskState state, Time now, Changes& changes) const;

@@ -56,11 +56,13 @@ Status MemoryStore::apply(const Changes& changes) {
   if (changes.closing) {
     recent_.add(state_.version, changes.closing->changed, std::exchange(weights_, changes.closing->weights));
     server_state_ = changes.closing->server_state;
+    if (changes.closing->noise_buffers) noise_buffers_ = changes.closing->noise_buffers;
     marked_.reset();
     for (UpdateSum& sum : sums_) clear(sum);
     // Pruning only when the rows have doubled keeps the cost per task constant.
     if (tasks_.size() >= 2 * remembered_) forget_old_tasks(changes.closing->time);
   }
+  if (is_over(state_.phase)) noise_buffers_ = std::make_shared<const NoiseBuffers>();
   return {};
 }
 
@@ -83,7 +85,7 @@ void MemoryStore::rewind() {
 }
 
 MemoryStore::Content MemoryStore::content() const {
-  Content content{state_, weights_, server_state_};
+  Content content{state_, weights_, server_state_, noise_buffers_};
   for (const auto& [id, row] : tasks_) content.tasks.push_back(row);
   std::ranges::sort(content.tasks, {}, &TaskRow::id);
   return content;
@@ -93,6 +95,7 @@ void MemoryStore::restore(Content content) {
   state_ = content.state;
   weights_ = std::move(content.weights);
   server_state_ = std::move(content.server_state);
+  noise_buffers_ = std::move(content.noise_buffers);
   for (const TaskRow& row : content.tasks) put(row);
 }
 

@@ -24,6 +24,7 @@ class MemoryStore final : public WritableStore {
   }
   std::span<const UpdateSum> sums() const override { return sums_; }
   ServerState server_state() const override { return *server_state_; }
+  NoiseBuffers noise_buffers() const override { return *noise_buffers_; }
   std::optional<TaskRow> task(int64_t id) const override;
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
   std::vector<TaskRow> open_tasks(Time due) const override;
@@ -51,6 +52,7 @@ class MemoryStore final : public WritableStore {
     JobState state;
     std::shared_ptr<const NamedTensors> weights;
     std::shared_ptr<const ServerState> server_state;
+    std::shared_ptr<const NoiseBuffers> noise_buffers;
     std::vector<TaskRow> tasks;
   };
   Content content() const;
@@ -73,6 +75,7 @@ class MemoryStore final : public WritableStore {
   JobState state_;
   std::shared_ptr<const NamedTensors> weights_;
   std::shared_ptr<const ServerState> server_state_ = std::make_shared<const ServerState>();
+  std::shared_ptr<const NoiseBuffers> noise_buffers_ = std::make_shared<const NoiseBuffers>();
   mutable RecentVersions recent_;
   UpdateLayout layout_;
   std::vector<UpdateSum> sums_;

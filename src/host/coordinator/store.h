@@ -20,6 +20,7 @@
 #include "host/job/job.h"
 #include "host/job/mean_loss.h"
 #include "host/job/noisy_score.h"
+#include "host/privacy/blt_noise.h"
 
 namespace redpoll {
 
@@ -147,6 +148,7 @@ struct Changes {
     Time time;
     std::shared_ptr<const ServerState> server_state;
     RowSelection changed;  // the only numbers in which the weights can differ from the last version's
+    std::shared_ptr<const NoiseBuffers> noise_buffers;  // null where they stay as they are
   };
 
   /// What an operator should hear of, though no task has failed.
@@ -181,6 +183,8 @@ class Store {
   virtual std::span<const UpdateSum> sums() const = 0;
   const UpdateSum& sum() const { return sums()[0]; }
   virtual ServerState server_state() const = 0;
+  /// Secret. A store forgets them when the job ends.
+  virtual NoiseBuffers noise_buffers() const = 0;
   virtual std::optional<TaskRow> task(int64_t id) const = 0;
   virtual std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const = 0;
   /// Those whose deadline is at or before `due`.

@@ -151,6 +151,7 @@ OptionList options_of(Job& job) {
       {"privacy.epsilon", NumberField{&privacy.epsilon, {1e-3, 1e4}}},
       {"privacy.noise_multiplier", NumberField{&privacy.noise_multiplier, {1e-3, 1e6}}},
       {"privacy.sampling", ChoiceField(&privacy.sampling)},
+      {"privacy.mechanism", ChoiceField(&privacy.mechanism), unsampled},
       {"privacy.max_participations", IntegerField{&privacy.max_participations, 1, kBillion}, unsampled},
       {"privacy.min_separation", IntegerField{&privacy.min_separation, 1, kBillion}, unsampled},
       {"privacy.clipping", ChoiceField(&privacy.clipping)},

@@ -30,7 +30,6 @@ Status check_privacy(const Job& job) {
   const PrivacySettings& privacy = job.privacy;
   const FederationSettings& federation = job.federation;
   const bool samples = privacy.sampling == Sampling::kPoisson;
-  constexpr int64_t kMaxRounds = 1'000'000;
   return refuse(
       job,
       {
@@ -40,7 +39,8 @@ Status check_privacy(const Job& job) {
            "is missing: it should be well below one over the number of devices, such as 1e-6"},
           {!privacy.epsilon && !privacy.noise_multiplier, "privacy.epsilon",
            "is missing: give it, or privacy.noise_multiplier, or both"},
-          {federation.rounds > kMaxRounds, "federation.rounds", "must be at most 1,000,000 with [privacy]"},
+          {federation.rounds > kMaxPrivateRounds, "federation.rounds",
+           "must be at most 1,000,000 with [privacy]"},
           {job.evaluation.devices > 0, "evaluation.devices",
            "cannot go with [privacy], whose noise does not cover devices' scores; use evaluation.data"},
           {job.robustness.rule != MeanRule::kMean, "robustness.rule",
@@ -72,6 +72,7 @@ Status settle_masking(Job& job) {
   if (!job.has("masking.threshold"))
     masking.threshold = std::max<int64_t>(2, federation.updates_per_round / 2);
   if (!job.has("federation.min_updates")) federation.min_updates = masking.threshold;
+  if (!job.has("masking.adds_noise")) masking.adds_noise = job.privacy.is_on && job.format > 2;
   if (!masking.public_key.empty())
     RP_TRY(key_from_hex(masking.public_key).within(job.location_of("masking.public_key")));
   const bool is_url = masking.unmasker.starts_with("http://") || masking.unmasker.starts_with("https://");
@@ -117,6 +118,7 @@ Status settle_protection(Job& job) {
     federation.weight_cap = kMaxExamples;
   if (!job.has("robustness.groups"))
     job.robustness.groups = std::min(job.robustness.groups, federation.updates_per_round);
+  if (!job.has("privacy.mechanism") && job.format < 3) job.privacy.mechanism = NoiseMechanism::kTree;
   if (job.privacy.is_on) RP_TRY(check_privacy(job));
   if (job.masking.is_on) RP_TRY(settle_masking(job));
   const int64_t groups = job.robustness.groups;

@@ -36,7 +36,7 @@ double epsilon_of(std::span<const Mechanism> mechanisms, double delta) {
   std::vector<Mechanism> sampled;
   for (const Mechanism& one : mechanisms) {
     if (one.sampling_rate >= 1) {
-      mu_squared += static_cast<double>(one.times) / (one.noise_multiplier * one.noise_multiplier);
+      mu_squared += one.times / (one.noise_multiplier * one.noise_multiplier);
     } else if (one.times > 0) {
       sampled.push_back(one);
     }

@@ -13,7 +13,7 @@ namespace redpoll {
 struct Mechanism {
   double noise_multiplier = 1;
   double sampling_rate = 1;
-  int64_t times = 1;
+  double times = 1;  // whole under sampling; without it, any squared sensitivity
   /// The job that released it. Of two with the same source, the one with more `times` includes the other.
   std::string source;
 };

@@ -203,14 +203,13 @@ double composed_epsilon(std::span<const Mechanism> mechanisms, Neighbour neighbo
   for (const Mechanism& mechanism : mechanisms) {
     const auto [least, most] = SampledGaussian(mechanism, neighbour).range();
     while ((most - least) / step > 4 * kUsualPoints) step *= 2;
-    times += static_cast<double>(mechanism.times);
+    times += mechanism.times;
   }
   while (true) {
     std::vector<Part> parts;
     double variance = 1;
     for (const Mechanism& mechanism : mechanisms) {
-      parts.push_back(
-          {SampledGaussian(mechanism, neighbour).on_grid(step), static_cast<double>(mechanism.times)});
+      parts.push_back({SampledGaussian(mechanism, neighbour).on_grid(step), mechanism.times});
       variance += parts.back().variance();
     }
     const double least = std::floor(edge_of(parts, std::sqrt(variance), -1));

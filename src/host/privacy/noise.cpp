@@ -7,18 +7,6 @@
 namespace redpoll {
 namespace {
 
-__extension__ using Wide = unsigned __int128;
-
-// True with probability `part / whole`: a uniform number is compared with it, one binary digit at a time.
-bool bernoulli(Wide part, Wide whole, SecretRandom& random) {
-  while (true) {
-    part *= 2;
-    const bool digit = part >= whole;
-    part -= digit ? whole : 0;
-    if (random.bit() != digit) return digit;
-  }
-}
-
 // True with probability exp(-part / whole). Algorithm 1 of Canonne et al.
 bool bernoulli_exp(Wide part, Wide whole, SecretRandom& random) {
   for (; part > whole; part -= whole) {
@@ -45,15 +33,12 @@ void add_node(std::span<int64_t> sums, int64_t deviation, const Key& seed, int64
 
 }  // namespace
 
-uint64_t SecretRandom::word() {
-  if (words_left_ == 0) {
-    RP_CHECK(refills_ > 0 || sodium_init() >= 0);
-    crypto_stream_chacha20(reinterpret_cast<unsigned char*>(words_.data()), sizeof(words_),
-                           reinterpret_cast<const unsigned char*>(&refills_), seed_.data());
-    ++refills_;
-    words_left_ = words_.size();
-  }
-  return words_[--words_left_];
+void SecretRandom::refill() {
+  RP_CHECK(refills_ > 0 || sodium_init() >= 0);
+  crypto_stream_chacha20(reinterpret_cast<unsigned char*>(words_.data()), sizeof(words_),
+                         reinterpret_cast<const unsigned char*>(&refills_), seed_.data());
+  ++refills_;
+  words_left_ = words_.size();
 }
 
 bool SecretRandom::bit() {
@@ -62,6 +47,16 @@ bool SecretRandom::bit() {
     bits_left_ = 64;
   }
   return ((bits_ >> --bits_left_) & 1U) != 0;
+}
+
+// A uniform number is compared with the probability, one binary digit at a time.
+bool bernoulli(Wide part, Wide whole, SecretRandom& random) {
+  while (true) {
+    part *= 2;
+    const bool digit = part >= whole;
+    part -= digit ? whole : 0;
+    if (random.bit() != digit) return digit;
+  }
 }
 
 // Their algorithms 2 and 3: a discrete Laplace number of the same scale, and rejection sampling.

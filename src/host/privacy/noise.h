@@ -12,15 +12,22 @@ namespace redpoll {
 
 constexpr int64_t kMaxDeviation = int64_t{1} << 53;
 
+__extension__ using Wide = unsigned __int128;
+
 /// A cryptographic random stream: its bits cannot be guessed without the seed.
 class SecretRandom {
  public:
   explicit SecretRandom(const Key& seed) : seed_(seed) {}
 
-  uint64_t word();
+  uint64_t word() {
+    if (words_left_ == 0) refill();
+    return words_[--words_left_];
+  }
   bool bit();
 
  private:
+  void refill();
+
   Key seed_;
   uint64_t refills_ = 0;
   std::array<uint64_t, 128> words_{};
@@ -28,6 +35,9 @@ class SecretRandom {
   uint64_t bits_ = 0;
   unsigned bits_left_ = 0;
 };
+
+/// True with probability `part / whole`.
+bool bernoulli(Wide part, Wide whole, SecretRandom& random);
 
 /// The probability of `x` is proportional to exp(-x² / (2 deviation²)).
 int64_t discrete_gaussian(int64_t deviation, SecretRandom& random);

@@ -1,10 +1,12 @@
 #include "host/privacy/plan.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "device/formats/privacy_stamp.h"
 #include "host/job/device_classes.h"
+#include "host/privacy/blt_fit.h"
 #include "host/privacy/spend.h"
 
 namespace redpoll {
@@ -54,24 +56,57 @@ Result<Participation> limits_of(const Job& job, int64_t devices) {
 
 // Each node that a branch ends has fresh noise, and the nodes before its start are its parent's, which count
 // there. So branches compose, whichever participations a restored state has forgotten.
+int64_t nodes_of_branch(const PrivacyPlan& plan, Branch branch, bool follows_others) {
+  const int64_t height = plan.tree_height;
+  if (!follows_others) return max_nodes(branch.end, height, plan.limits, branch.start);
+  // Each participation may be in a node of every level. The nodes that span the join, one on each level above
+  // the first, may hold a participation from every branch: with k others, this branch adds at most 2k + 1 to
+  // their squared sensitivity.
+  const int64_t at_join = height * (2 * std::ssize(plan.lost) + 1);
+  return max_participations_in(branch.end - branch.start, plan.limits) * (height + 1) + at_join;
+}
+
+// Likewise each row of Cx + z has a fresh z. A branch's rows hold its own participations, and what is carried
+// over from those of its parent or, if it follows them, of every other branch.
+double squared_sensitivity_of_branch(const PrivacyPlan& plan, Branch branch, bool follows_others) {
+  const double of_lineage = squared_sensitivity(plan.blt, branch.end, plan.limits);
+  if (branch.start == 0 && !follows_others) return of_lineage;
+  const int64_t rounds = branch.end - branch.start;
+  // It need not begin with a block.
+  const int64_t aligned = rounds > plan.block() ? rounds + plan.block() : rounds;
+  const auto before = static_cast<double>(follows_others ? plan.lost.size() : 1);
+  const double norm = std::sqrt(squared_sensitivity(plan.blt, aligned, plan.limits)) +
+                      before * std::sqrt(squared_carry_over(plan.blt, rounds, plan.limits));
+  return follows_others ? norm * norm : std::min(norm * norm, of_lineage);
+}
+
 Mechanism mechanism_of(const PrivacyPlan& plan, const std::string& id, Branch branch) {
   Mechanism mechanism{.noise_multiplier = plan.noise_multiplier,
                       .source = id.empty() ? plan.job_id : text(plan.job_id, "/", id)};
-  const int64_t rounds = branch.end - branch.start;
-  const int64_t height = plan.tree_height;
+  // An unmasker's noise goes on from the last round of any branch.
+  const bool follows_others = !id.empty() && plan.unmasker_adds_noise;
   if (plan.sampling_rate > 0) {
     mechanism.sampling_rate = plan.sampling_rate;
-    mechanism.times = rounds;
-  } else if (id.empty() || !plan.unmasker_adds_noise) {
-    mechanism.times = max_nodes(branch.end, height, plan.limits, branch.start);
+    mechanism.times = static_cast<double>(branch.end - branch.start);
+  } else if (plan.blt.is_on()) {
+    mechanism.times = squared_sensitivity_of_branch(plan, branch, follows_others);
   } else {
-    // An unmasker's tree goes on from the last round of any branch. So each participation may be in a node of
-    // every level. The nodes that span the join, one on each level above the first, may hold a participation
-    // from every branch: with k others, this branch adds at most 2k + 1 to their squared sensitivity.
-    const int64_t at_join = height * (2 * std::ssize(plan.lost) + 1);
-    mechanism.times = max_participations_in(rounds, plan.limits) * (height + 1) + at_join;
+    mechanism.times = static_cast<double>(nodes_of_branch(plan, branch, follows_others));
   }
   return mechanism;
+}
+
+// Later rounds of a block take back the noise of earlier ones, number by number. So an algorithm that changes
+// the weights' basis does it between blocks, and gets short ones.
+int64_t block_of_blt(const Job& job, Participation limits) {
+  const int64_t rounds = job.federation.rounds;
+  return algorithm_of(job).change_basis != nullptr ? std::min(rounds, limits.separation) : rounds;
+}
+
+std::vector<double> as_reals(const std::vector<int64_t>& fixed) {
+  std::vector<double> reals(fixed.begin(), fixed.end());
+  for (double& real : reals) real /= kBltOne;
+  return reals;
 }
 
 int64_t rounds_lost(const PrivacyPlan& plan) {
@@ -120,7 +155,11 @@ Result<PrivacyPlan> plan_privacy(const Job& job, const Model* model, int64_t dev
         std::min(1.0, static_cast<double>(job.federation.updates_per_round) / static_cast<double>(devices));
   } else {
     plan.limits = RP_TRY(limits_of(job, devices));
-    plan.tree_height = best_tree_height(plan.rounds, plan.limits);
+    if (privacy.mechanism == NoiseMechanism::kBlt) {
+      plan.blt = fit_blt(block_of_blt(job, plan.limits), plan.limits);
+    } else {
+      plan.tree_height = best_tree_height(plan.rounds, plan.limits);
+    }
   }
   plan.noise_multiplier = privacy.noise_multiplier.value_or(1);
   if (!privacy.epsilon) return plan;
@@ -148,6 +187,15 @@ Result<PrivacyPlan> plan_privacy(const Job& job, const Model* model, int64_t dev
   return plan;
 }
 
+double noise_in_running_sum(const PrivacyPlan& plan) {
+  if (plan.blt.is_on()) return plan.noise_multiplier * prefix_noise(plan.blt, plan.rounds);
+  // The running sum holds a node for each whole block, and one for each binary digit of the rest.
+  int64_t nodes = 0;
+  for (int64_t round = 1; round <= plan.rounds; ++round)
+    nodes += round / plan.block() + std::popcount(static_cast<uint64_t>(round % plan.block()));
+  return plan.noise_multiplier * std::sqrt(static_cast<double>(nodes) / static_cast<double>(plan.rounds));
+}
+
 Tree::Table spend_of(const PrivacyPlan& plan, int64_t rounds_done) {
   const auto unless_sampled = [&](int64_t number) { return plan.sampling_rate > 0 ? Tree() : Tree(number); };
   return {{"epsilon", plan.epsilon_after(rounds_done)},
@@ -162,7 +210,12 @@ Tree::Table spend_of(const PrivacyPlan& plan, int64_t rounds_done) {
           {"sampling_rate", plan.sampling_rate > 0 ? Tree(plan.sampling_rate) : Tree()},
           {"max_participations", unless_sampled(plan.limits.max_rounds)},
           {"min_separation", unless_sampled(plan.limits.separation)},
-          {"tree_height", unless_sampled(plan.tree_height)},
+          {"mechanism", plan.sampling_rate > 0 ? Tree() : Tree(choice_name(plan.settings.mechanism))},
+          {"tree_height", plan.blt.is_on() ? Tree() : unless_sampled(plan.tree_height)},
+          {"blt", plan.blt.is_on() ? Tree(Tree::Table{{"decays", as_reals(plan.blt.decays)},
+                                                      {"scales", as_reals(plan.blt.scales)},
+                                                      {"block", plan.blt.block}})
+                                   : Tree()},
           {"noise", choice_name(plan.settings.noise)}};
 }
 

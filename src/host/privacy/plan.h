@@ -42,6 +42,8 @@ struct PrivacyPlan {
   int64_t branch_start = 0;  // as `Branch::start`
   Branches lost;             // the others
 
+  /// The rounds after which the noise starts afresh.
+  int64_t block() const { return blt.is_on() ? blt.block : int64_t{1} << tree_height; }
   /// All that has been released after so many rounds, with the earlier mechanisms and those of lost branches.
   std::vector<Mechanism> mechanisms_after(int64_t rounds_done) const;
   double epsilon_after(int64_t rounds_done) const;
@@ -56,6 +58,10 @@ int64_t stated_devices(const Job& job);
 /// budget that is spent or allows no round, and a job whose limits would have to follow from an unknown
 /// fleet.
 Result<PrivacyPlan> plan_privacy(const Job& job, const Model* model, int64_t devices);
+
+/// The root mean square, over the plan's rounds, of the noise in each number of their running sum, in clip
+/// norms.
+double noise_in_running_sum(const PrivacyPlan& plan);
 
 /// The privacy that a job has spent, as its summary and status show it.
 Tree::Table spend_of(const PrivacyPlan& plan, int64_t rounds_done);

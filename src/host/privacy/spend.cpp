@@ -19,13 +19,14 @@ Result<std::vector<Mechanism>> mechanisms_in(const Tree& spend) {
       return item.find(key) != nullptr ? item.find(key)->number().value_or(0) : 0;
     };
     if (number("noise_multiplier") < 1e-6 || number("sampling_rate") <= 0 || number("times") < 1 ||
-        number("times") > 1e9)
+        number("times") > 1e15)
       return damaged;
     const auto* source = item.find_as<std::string>("source");
-    mechanisms.push_back({.noise_multiplier = number("noise_multiplier"),
-                          .sampling_rate = number("sampling_rate"),
-                          .times = std::llround(number("times")),
-                          .source = source != nullptr ? *source : text(stamp, "/", mechanisms.size())});
+    mechanisms.push_back(
+        {.noise_multiplier = number("noise_multiplier"),
+         .sampling_rate = number("sampling_rate"),
+         .times = number("sampling_rate") < 1 ? std::round(number("times")) : number("times"),
+         .source = source != nullptr ? *source : text(stamp, "/", mechanisms.size())});
   }
   return mechanisms;
 }

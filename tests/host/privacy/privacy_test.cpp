@@ -88,7 +88,7 @@ TEST(NoiseTree, KeepsItsPlaceThroughASpoiledRound) {
   JobState state;
   for (int64_t round = 1; round <= 6; state.version = round++) {
     const UpdateSum sum{.differences = {round == 5 ? int64_t{1} << 62 : 0}, .weight = 2, .updates = 2};
-    EXPECT_EQ(!mean_of_round(aggregation, layout, {&sum, 1}, {seed_of(round), &masks}, state).spoiled,
+    EXPECT_EQ(!mean_of_round(aggregation, layout, {&sum, 1}, {seed_of(round), &masks}, {}, state)->spoiled,
               round != 5);
   }
   // The node of rounds 1 to 4 is not replaced before round 8.

@@ -304,6 +304,7 @@ Bytes encode_checkpoint(const RunIdentity& identity, const Timeline::Content& ti
   add("owners", DType::kInt64, own.devices);
   add("places", DType::kInt64, own.places);
   add("moments", DType::kUInt8, *timeline.store.server_state);
+  if (secret || !has_secret_noise(identity.job)) add("noise", DType::kUInt8, *timeline.store.noise_buffers);
   std::vector<int32_t> row_versions;
   std::vector<int64_t> held_versions;
   if (timeline.downloads) {
@@ -345,6 +346,7 @@ Result<Checkpoint> decode_checkpoint(ByteView file, const RunIdentity& identity,
   if (std::ssize(checkpoint.history.metrics) != store.state.version + 1) return damaged();
   store.weights = RP_TRY(reader.weights(store.state.version));
   store.server_state = std::make_shared<const ServerState>(reader.numbers<std::byte>("moments"));
+  store.noise_buffers = std::make_shared<const NoiseBuffers>(reader.numbers<std::byte>("noise"));
   store.tasks = RP_TRY(reader.tasks());
   checkpoint.timeline.pending_tasks = RP_TRY(reader.pending_tasks());
   checkpoint.timeline.downloads = reader.downloads(store.state.version);

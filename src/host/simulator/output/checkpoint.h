@@ -6,6 +6,7 @@
 //   names                   the tasks' devices and classes
 //   weights/VERSION/N       the current version, and those that devices still train on
 //   moments                 of the server's optimiser
+//   noise                   a BLT's buffers, which are kept only as long as the secret
 //   owners, places          the devices that have `OwnTensors`, and a `StateFile::Place` for each
 // Format 2 has no state file: in place of `places` it has `own`, the bytes of those tensors. Format 1 has
 // own/DEVICE/N for that, two fields fewer for each task, and no secret.

@@ -110,8 +110,9 @@ Tree::Table recover_settings(const std::string& folder, const Tree& summary, con
   const auto* recorded = details.find_as<Tree::Table>("settings");
   const auto* fleet = summary.find_as<int64_t>("devices");
   const int64_t devices = fleet != nullptr ? *fleet : 0;
+  // Settings have been recorded since format 2, and lack only the keys that came later.
   const Result<Job> job =
-      job_of_run(details, recorded != nullptr ? kJobFormat : job_format_of_run(folder, summary), devices);
+      job_of_run(details, recorded != nullptr ? 2 : job_format_of_run(folder, summary), devices);
   Tree settings = job.ok() ? settings_of_job(*job, devices) : Tree::Table();
   for (const auto& [name, value] : given_keys(details)) {
     if (!job.ok() || is_component_key(name)) settings[name] = setting_text(value);

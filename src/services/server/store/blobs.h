@@ -6,7 +6,7 @@
 namespace redpoll {
 
 // The numbers are stored.
-enum class BlobKind : uint8_t { kPackage, kSum, kWeights, kMoments, kRowVersions };
+enum class BlobKind : uint8_t { kPackage, kSum, kWeights, kMoments, kRowVersions, kNoiseBuffers };
 
 struct BlobKey {
   int64_t job = 0;

@@ -141,6 +141,7 @@ bool JobStore::is_stopped_by_damage() const {
 void JobStore::check_round() const {
   sums_.check(summary_);
   server_state();
+  noise_buffers();
 }
 
 void JobStore::drop_stale_sums(const Transaction& transaction) {
@@ -190,6 +191,21 @@ ServerState JobStore::server_state() const {
   return std::move(*stored);
 }
 
+NoiseBuffers JobStore::noise_buffers() const {
+  if (!summary_.noise_crc32) return {};
+  std::optional<Bytes> stored = read_blob(database_, {job_, BlobKind::kNoiseBuffers}, summary_.noise_crc32);
+  if (!stored) damage_.stop_work("the noise's buffers fail their checksum");
+  if (database_.failure()) return {};
+  return std::move(*stored);
+}
+
+// Each round's take the place of the last one's, since the two together would give that round's noise away.
+void JobStore::put_noise_buffers(const Transaction& transaction, ByteView bytes) {
+  if (bytes.empty() && !damage_.is_in_pages()) delete_blobs(transaction, job_, BlobKind::kNoiseBuffers);
+  write_blob(transaction, {job_, BlobKind::kNoiseBuffers}, bytes);
+  summary_.noise_crc32 = bytes.empty() ? std::nullopt : std::optional<int64_t>(crc32_of(bytes));
+}
+
 Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
   if (database_.failure()) return *database_.failure();
   if (changes.state == summary_.state) return {};
@@ -216,7 +232,11 @@ Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
     if (before && aggregation_ != nullptr && aggregation_->offers_changes)
       put_row_versions(transaction, *before, *changes.closing);
     put_server_state(transaction, *changes.closing->server_state);
+    if (changes.closing->noise_buffers && !ends_job)
+      put_noise_buffers(transaction, *changes.closing->noise_buffers);
   }
+  // With them, some of the noise could be taken out of the final model.
+  if (ends_job) put_noise_buffers(transaction, {});
   // A finished job keeps them, as it may be given more rounds.
   if (ends_job && state().phase != Phase::kFinished && !damage_.is_in_pages())
     delete_blobs(transaction, job_, BlobKind::kMoments);

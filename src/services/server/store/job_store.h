@@ -87,6 +87,7 @@ class JobStore final : public Store {
   /// The mean that is taken of them needs the memory of a large model's weights.
   std::span<const UpdateSum> sums() const override;
   ServerState server_state() const override;
+  NoiseBuffers noise_buffers() const override;
   std::optional<TaskRow> task(int64_t id) const override;
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override;
   std::vector<TaskRow> open_tasks(Time due) const override;
@@ -200,6 +201,7 @@ class JobStore final : public Store {
   void write_counts(const Transaction& transaction);
   void salvage_summary();
   void forget_round(const Transaction& transaction);
+  void put_noise_buffers(const Transaction& transaction, ByteView bytes);
   void start_sums();
   void let_weights_go() const;
   void read_weights() const;

@@ -20,6 +20,7 @@ void for_each_field(JobSummary& summary, const Visit& visit) {
   visit("scorer_until", summary.scorer_until);
   visit("package_crc32", summary.package_crc32);
   visit("moments_crc32", summary.moments_crc32);
+  visit("noise_crc32", summary.noise_crc32);
   visit("served_at", summary.served_at);
   visit("sealed_at", summary.sealed_at);
 }

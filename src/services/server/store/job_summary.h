@@ -32,9 +32,10 @@ struct JobSummary {
   std::optional<int64_t> most_accurate;
   std::optional<int64_t> package_crc32;
   std::optional<int64_t> moments_crc32;
-  std::optional<int64_t> served_at;  // the latest time when a server was known to be up
-  std::optional<int64_t> sealed_at;  // when the open round was sealed for a strategy,
-  std::string sealed_noise_seed;     // and the secret of its noise, in hexadecimal
+  std::optional<int64_t> noise_crc32;  // of a BLT's buffers, if there are any
+  std::optional<int64_t> served_at;    // the latest time when a server was known to be up
+  std::optional<int64_t> sealed_at;    // when the open round was sealed for a strategy,
+  std::string sealed_noise_seed;       // and the secret of its noise, in hexadecimal
 };
 
 std::string encode_summary(JobSummary summary);

@@ -68,6 +68,7 @@ class Rotation final : public WritableStore {
   std::shared_ptr<const NamedTensors> weights() const override { return current().weights(); }
   std::span<const UpdateSum> sums() const override { return current().sums(); }
   ServerState server_state() const override { return current().server_state(); }
+  NoiseBuffers noise_buffers() const override { return current().noise_buffers(); }
   std::optional<TaskRow> task(int64_t id) const override { return current().task(id); }
   std::optional<TaskRow> latest_task_of(const std::string& device, TaskKind kind) const override {
     return current().latest_task_of(device, kind);

@@ -21,8 +21,6 @@ constexpr std::string_view kBranchesNote = "branches";  // all of them, with its
 constexpr std::string_view kOwnBranchNote = "own_branch";
 constexpr std::string_view kUnwitnessedNote = "unwitnessed_end";
 
-constexpr int64_t kMaxRounds = 1'000'000;  // of any private job
-
 // As JSON: {"ID": [start, end]}.
 std::string encode_branches(const Branches& branches) {
   Tree::Table table;
@@ -41,7 +39,8 @@ Branches decode_branches(const std::optional<std::string>& json) {
     if (list == nullptr || list->size() != 2) return {};
     const auto* start = list->front().as<int64_t>();
     const auto* end = list->back().as<int64_t>();
-    if (start == nullptr || end == nullptr || *start < 0 || *end < *start || *end > kMaxRounds) return {};
+    if (start == nullptr || end == nullptr || *start < 0 || *end < *start || *end > kMaxPrivateRounds)
+      return {};
     branches[id] = {*start, *end};
   }
   return branches;
@@ -66,9 +65,9 @@ Branches known_branches(const PrivacyPlan& plan, int64_t rounds, Branches ledger
 // once a device could have begun a block with each of its participations, those cost nothing further.
 int64_t costliest_end(PrivacyPlan plan) {
   const int64_t planned = plan.rounds;
-  const int64_t stride = plan.limits.separation + (int64_t{1} << plan.tree_height);
-  plan.rounds =
-      std::max(planned, std::min(kMaxRounds, plan.branch_start + (plan.limits.max_rounds + 1) * stride));
+  const int64_t stride = plan.limits.separation + plan.block();
+  plan.rounds = std::max(
+      planned, std::min(kMaxPrivateRounds, plan.branch_start + (plan.limits.max_rounds + 1) * stride));
   plan.keep_to_budget();
   return plan.epsilon_after(plan.rounds) > plan.epsilon_after(planned) ? plan.rounds : planned;
 }
