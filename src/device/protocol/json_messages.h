@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "device/protocol/messages.h"
+#include "device/update/guarantee.h"
 #include "device/update/score.h"
 #include "device/update/terms.h"
 
@@ -24,6 +25,7 @@ std::string encode(const TaskDecline& message);
 std::string encode(const Score& message);
 std::string encode(const UploadTerms& message);
 std::string encode(const MaskingTerms& message);
+std::string encode(const Guarantee& message);
 std::string encode(const Receipt& message);
 std::string encode(const Refusal& message);
 

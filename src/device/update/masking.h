@@ -26,6 +26,9 @@ inline std::string to_hex(const Key& key) { return to_hex(std::as_bytes(std::spa
 /// What a seed is sealed with: a hash of all the terms, and of the task.
 Key binding_of(const MaskingTerms& terms, int64_t task);
 
+/// The pseudonym by which the unmasker counts a device's turns in one job, in hexadecimal.
+std::string participant_of(std::string_view job_id, std::string_view device);
+
 /// Adds the seed's mask, modulo 2^64. Only the low `ring_bits` of a narrow number are hidden, so no others
 /// may be sent.
 void add_mask(std::span<int64_t> ring, const MaskingTerms& terms, const Key& seed);

@@ -130,7 +130,8 @@ double rounded_norm(double norm, size_t count) {
 double sensitivity_of(const UploadTerms& terms, size_t count) {
   if (terms.step > 0) return rounded_norm(terms.clip_norm / terms.step, count);
   const double norm =
-      terms.clip_norm * (terms.first_clip_norm > 0 ? std::hypot(1, kVoteShare) : 1) * (1 + 1e-6);
+      (terms.first_clip_norm > 0 ? terms.first_clip_norm * std::hypot(1, kVoteShare) : terms.clip_norm) *
+      (1 + 1e-6);
   return (norm / kDifferenceGrid.unit + std::sqrt(static_cast<double>(count)) / 2) * kFullWeight;
 }
 

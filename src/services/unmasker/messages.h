@@ -16,6 +16,7 @@ constexpr uint64_t kMaxRequestBytes = 20 << 20;
 struct SealedSeed {
   int64_t task = 0;
   Bytes box;
+  std::string participant;  // under vouched terms; see `participant_of`
 };
 
 /// The body of a check, and of a release.
