@@ -40,6 +40,8 @@ void declare_unmasker(Command& redpoll) {
   command.flag("--print-key", options.print_key, "Only print the public key, for jobs and apps");
   command.number("--min-threshold N", options.service.min_threshold, int64_t{2}, kMaxUpdates,
                  "The fewest tasks in a sum, whatever a job says; by default 2");
+  command.number("--min-noise Z", options.service.min_noise, 0.0, 1e6,
+                 "The least noise multiplier, for one turn, that a job must have it add; by default none");
   declare_listening(command, options.service.http);
 }
 

@@ -69,6 +69,18 @@ const char* FieldReader::read(const Tree& tree, std::string& string) {
   return take<std::string>(tree, string, "should be a string");
 }
 
+const char* FieldReader::read(const Tree& tree, std::vector<int64_t>& numbers) {
+  constexpr const char* kProblem = "should be a list of whole numbers, 0 or more";
+  const auto* list = tree.as<Tree::List>();
+  if (list == nullptr) return kProblem;
+  for (const Tree& item : *list) {
+    int64_t number = 0;
+    if (read(item, number) != nullptr) return kProblem;
+    numbers.push_back(number);
+  }
+  return nullptr;
+}
+
 const char* FieldReader::read(const Tree& tree, DeviceInfo& info) {
   static_assert(kMaxInfoEntries == 32 && kMaxInfoText == 256);
   constexpr const char* kProblem =

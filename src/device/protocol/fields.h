@@ -104,6 +104,7 @@ class FieldReader {
   static const char* read(const Tree& tree, double& number);
   static const char* read(const Tree& tree, std::chrono::milliseconds& span);
   static const char* read(const Tree& tree, std::string& string);
+  static const char* read(const Tree& tree, std::vector<int64_t>& numbers);
   static const char* read(const Tree& tree, DeviceInfo& info);
   static const char* read(const Tree& tree, Tree& table);
   template <Choice E>

@@ -177,6 +177,24 @@ void list(auto& fields, Is<Score> auto& score) {
   list(fields, score.breakdown);
 }
 
+void list_mechanism(auto& fields, auto& limits, auto& blt) {
+  fields.required("max_participations", limits.max_rounds);
+  fields.required("min_separation", limits.separation);
+  fields.required("decays", blt.decays);
+  fields.required("scales", blt.scales);
+  fields.required("block", blt.block);
+}
+
+void list(auto& fields, Is<Guarantee> auto& guarantee) {
+  fields.required("noise_multiplier", guarantee.noise_multiplier);
+  fields.required("squared_sensitivity", guarantee.squared_sensitivity);
+  fields.required("tree_height", guarantee.tree_height);
+  list_mechanism(fields, guarantee.limits, guarantee.blt);
+  fields.required("rounds", guarantee.rounds);
+  fields.required("round", guarantee.round);
+  fields.optional("dropped_from", guarantee.dropped_from);
+}
+
 void list(auto& fields, Is<MaskingTerms> auto& terms) {
   fields.optional("job_id", terms.job_id);
   fields.optional("unmasker_key", terms.unmasker_key);
@@ -186,6 +204,9 @@ void list(auto& fields, Is<MaskingTerms> auto& terms) {
   fields.required("wide", terms.wide);
   fields.required("deviation", terms.deviation);
   fields.required("tree_height", terms.tree_height);
+  if (Is<std::remove_reference_t<decltype(fields)>, FieldReader> || terms.is_vouched())
+    fields.optional("sensitivity", terms.sensitivity);
+  if (terms.is_vouched()) list_mechanism(fields, terms.limits, terms.blt);
 }
 
 void list(auto& fields, Is<UploadTerms> auto& terms) {
@@ -251,6 +272,7 @@ std::string encode(const TaskDecline& message) { return write(message); }
 std::string encode(const Score& message) { return write(message); }
 std::string encode(const UploadTerms& message) { return write(message); }
 std::string encode(const MaskingTerms& message) { return write(message); }
+std::string encode(const Guarantee& message) { return write(message); }
 std::string encode(const Receipt& message) { return write(message); }
 std::string encode(const Refusal& message) { return write(message); }
 
@@ -276,6 +298,7 @@ template Result<TaskDecline> decode(std::string_view json);
 template Result<Score> decode(std::string_view json);
 template Result<UploadTerms> decode(std::string_view json);
 template Result<MaskingTerms> decode(std::string_view json);
+template Result<Guarantee> decode(std::string_view json);
 template Result<Receipt> decode(std::string_view json);
 template Result<Refusal> decode(std::string_view json);
 

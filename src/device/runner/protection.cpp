@@ -10,6 +10,7 @@
 #include "device/protocol/payloads.h"
 #include "device/update/clipping.h"
 #include "device/update/masking.h"
+#include "device/update/ring.h"
 
 namespace redpoll::sdk {
 namespace {
@@ -74,10 +75,35 @@ void erase_from_meta(Dxo& result, std::string_view key) {
     std::erase_if(*meta, [&](const auto& entry) { return entry.first == key; });
 }
 
+// By sealing the terms, a device tells the unmasker that its update is within their sensitivity.
+Status check_can_vouch(const UploadTerms& terms) {
+  const MaskingTerms& masking = terms.masking;
+  constexpr double kMinClipNorm = 1e-30;  // far below it, floats are too coarse to be clipped
+  constexpr double kForLastBits = 1 + 1e-12;
+  const bool is_bounded =
+      terms.is_private && terms.is_masked() && terms.clip_norm >= kMinClipNorm &&
+      sensitivity_of(terms, static_cast<size_t>(masking.narrow)) <= masking.sensitivity * kForLastBits;
+  if (!is_bounded) return invalid("an update could be larger than the sensitivity that they state");
+  return check_mechanism(masking.blt, masking.tree_height, masking.limits);
+}
+
+Status check_has_noise(const MaskingTerms& terms, const RunnerOptions& options) {
+  if (options.min_noise == 0 && options.max_epsilon == 0) return {};
+  if (!terms.is_vouched()) {
+    return unsupported(
+        "the app demands noise from the unmasker, which needs a new job with [privacy] and "
+        "masking.adds_noise");
+  }
+  const double noise = noise_for_one_turn(terms);
+  if (is_enough_noise(noise, options.min_noise)) return {};
+  return unsupported("the job's noise multiplier for one turn is ", noise, ", but the app demands ",
+                     options.min_noise);
+}
+
 // Unsupported, if a result under these terms would give less than the app demands.
 Status check_meets_demands(const Assignment& task, const UploadTerms& terms, const RunnerOptions& options) {
   if (task.name == "evaluate" && has_demands(options))
-    return unsupported("the app demands masking or clipping, and a score would have neither");
+    return unsupported("the app has privacy demands, which a score would not meet");
   if (options.unmasker_key.empty()) return {};
   if (!terms.is_masked())
     return unsupported("the app sends only masked results, and this task's would not be");
@@ -85,7 +111,7 @@ Status check_meets_demands(const Assignment& task, const UploadTerms& terms, con
   if (!key.ok() || *key != RP_TRY(key_from_hex(options.unmasker_key)))
     return unsupported("the job's unmasker is not the one whose key the app has");
   const int64_t least = std::max(options.min_threshold, kMinThreshold);
-  if (terms.masking.threshold >= least) return {};
+  if (terms.masking.threshold >= least) return check_has_noise(terms.masking, options);
   return unsupported("the job unmasks sums of ", terms.masking.threshold, " updates, but the app demands ",
                      least);
 }
@@ -135,6 +161,10 @@ Result<UploadTerms> terms_for(const Assignment& task, const RunnerOptions& optio
   if (given != nullptr)
     terms = RP_TRY(protocol::decode<UploadTerms>(to_json(*given)).within("the job's terms"));
   terms.takes_rows = task.sparse.uploads && !terms.is_masked();
+  if (terms.masking.is_vouched()) {
+    RP_TRY(check_can_vouch(terms).within("the job's terms"));
+    terms.masking.pseudonym = pseudonym_of(terms.masking.job_id, identity.device);
+  }
   RP_TRY(check_meets_demands(task, terms, options));
   if (task.local && task.name != "evaluate") RP_TRY(check_can_train(*task.local, options));
   const bool is_private = terms.is_private || task.config.find("limits_participation") != nullptr;
@@ -205,6 +235,9 @@ Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const Uplo
 }
 
 Status check_demands(const RunnerOptions& options) {
+  if (options.max_epsilon > 0 && options.delta == 0) return invalid("max_epsilon needs a delta");
+  if (options.min_noise > 0 && options.unmasker_key.empty())
+    return invalid("a minimum noise needs the unmasker's key");
   if (options.unmasker_key.empty())
     return options.min_threshold == 0 ? Status() : invalid("a minimum threshold needs the unmasker's key");
   if (options.protocol == Protocol::kFlare)
@@ -214,11 +247,15 @@ Status check_demands(const RunnerOptions& options) {
 }
 
 bool has_demands(const RunnerOptions& options) {
-  return !options.unmasker_key.empty() || options.max_clip_norm > 0;
+  return !options.unmasker_key.empty() || options.max_clip_norm > 0 || options.max_epsilon > 0;
 }
 
 std::string describe_demands(const RunnerOptions& options) {
-  return to_json(Tree::List{options.unmasker_key, options.min_threshold, options.max_clip_norm});
+  Tree::List demands{options.unmasker_key, options.min_threshold, options.max_clip_norm};
+  // Without these, a result that an earlier release has stored still meets the demands.
+  if (options.min_noise > 0 || options.max_epsilon > 0)
+    demands.emplace_back(text(options.min_noise, " ", options.max_epsilon, " ", options.delta));
+  return to_json(std::move(demands));
 }
 
 Status withhold_change(Dxo& result, const NamedTensors& sent) {

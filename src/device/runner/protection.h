@@ -26,7 +26,7 @@ Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const Uplo
 /// Refuses options that no job could meet.
 Status check_demands(const RunnerOptions& options);
 
-/// Whether the app demands masking or clipping. Neither covers a score, so it then sends none.
+/// Whether the app demands masking, clipping or noise. None covers a score, so it then sends none.
 bool has_demands(const RunnerOptions& options);
 
 /// Differs between any two sets of demands. It is stored with a result, which was made to meet just these.

@@ -5,6 +5,12 @@
 
 namespace redpoll {
 
+constexpr int64_t kMaxDeviation = int64_t{1} << 53;
+constexpr int64_t kMaxTreeHeight = 32;
+/// With the square of this more in its variance, a discrete Gaussian is a rounded continuous one to within
+/// e^-490, and so as private (Peikert, 2010).
+constexpr double kSpareDeviation = 5;
+
 /// What a private job's server says of its guarantee with each task. docs/protocol.md has the wire's names.
 struct Guarantee {
   double noise_multiplier = 0;
@@ -26,6 +32,9 @@ double gaussian_epsilon(double mu, double delta);
 
 /// Refuses limits and mechanisms for which the functions below do not hold.
 Status check_mechanism(const Blt& blt, int64_t tree_height, Participation limits);
+
+/// What the rounding of a BLT's buffers can add to a sum's sensitivity, as a share of the noise's deviation.
+double rounding_share(const Blt& blt, size_t numbers);
 
 /// The noise multiplier of the unmasker's noise, for updates of this sensitivity.
 double noise_multiplier_of(const MaskingTerms& terms, double sensitivity);

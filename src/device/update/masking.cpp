@@ -3,6 +3,7 @@
 #include <sodium.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "device/update/compression.h"
 
@@ -15,6 +16,13 @@ static_assert(kKeyBytes == crypto_stream_chacha20_KEYBYTES);
 
 // Without it libsodium still works, but not with the processor's vector instructions.
 void start_sodium() { RP_CHECK(sodium_init() >= 0); }
+
+Key hash_of(std::string_view message) {
+  Key hash;
+  crypto_generichash(hash.data(), hash.size(), reinterpret_cast<const unsigned char*>(message.data()),
+                     message.size(), nullptr, 0);
+  return hash;
+}
 
 size_t narrow_words(const MaskingTerms& terms) {
   return static_cast<size_t>((terms.narrow * terms.ring_bits + 63) / 64);
@@ -98,14 +106,23 @@ Result<Key> key_from_hex(std::string_view hex) {
 }
 
 Key binding_of(const MaskingTerms& terms, int64_t task) {
+  std::vector<int64_t> numbers{task,       terms.threshold, terms.narrow,     terms.ring_bits,
+                               terms.wide, terms.deviation, terms.tree_height};
+  if (terms.is_vouched()) {
+    for (const int64_t number : {std::bit_cast<int64_t>(terms.sensitivity), terms.limits.max_rounds,
+                                 terms.limits.separation, terms.blt.block})
+      numbers.push_back(number);
+    for (const std::vector<int64_t>* list : {&terms.blt.decays, &terms.blt.scales}) {
+      for (const int64_t number : *list) numbers.push_back(number);
+    }
+  }
   // Only the last part may hold any text, so no two sets of terms are written alike.
-  const std::array<int64_t, 7> numbers{task,       terms.threshold, terms.narrow,     terms.ring_bits,
-                                       terms.wide, terms.deviation, terms.tree_height};
-  const std::string message = text("redpoll mask 1 ", std::span<const int64_t>(numbers), " ", terms.job_id);
-  Key hash;
-  crypto_generichash(hash.data(), hash.size(), reinterpret_cast<const unsigned char*>(message.data()),
-                     message.size(), nullptr, 0);
-  return hash;
+  return hash_of(text("redpoll mask ", terms.is_vouched() ? text("2 ", terms.pseudonym) : "1", " ",
+                      std::span<const int64_t>(numbers), " ", terms.job_id));
+}
+
+std::string pseudonym_of(std::string_view job_id, std::string_view device) {
+  return to_hex(hash_of(text("redpoll device ", job_id, " ", device))).substr(0, kPseudonymDigits);
 }
 
 void add_mask(std::span<int64_t> ring, const MaskingTerms& terms, const Key& seed) {

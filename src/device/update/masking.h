@@ -15,6 +15,8 @@ constexpr size_t kKeyBytes = 32;
 /// A box's own 48 bytes, the seed, and the hash that binds it.
 constexpr size_t kSealedSeedBytes = 48 + 2 * kKeyBytes;
 
+constexpr size_t kPseudonymDigits = 32;
+
 /// A seed, a hash, or a key.
 using Key = std::array<unsigned char, kKeyBytes>;
 
@@ -26,8 +28,8 @@ inline std::string to_hex(const Key& key) { return to_hex(std::as_bytes(std::spa
 /// What a seed is sealed with: a hash of all the terms, and of the task.
 Key binding_of(const MaskingTerms& terms, int64_t task);
 
-/// The pseudonym by which the unmasker counts a device's turns in one job, in hexadecimal.
-std::string participant_of(std::string_view job_id, std::string_view device);
+/// The name by which the unmasker counts a device's turns in one job, in hexadecimal.
+std::string pseudonym_of(std::string_view job_id, std::string_view device);
 
 /// Adds the seed's mask, modulo 2^64. Only the low `ring_bits` of a narrow number are hidden, so no others
 /// may be sent.

@@ -29,7 +29,7 @@ struct MaskingTerms {
   /// unmasker adds no noise, and in jobs of formats 1 and 2.
   double sensitivity = 0;
   Participation limits;
-  std::string participant;  // whose seed it is; see `participant_of`. It travels apart from the terms
+  std::string pseudonym;  // of the seed's device; see `pseudonym_of`. It travels apart from the terms
 
   /// Whether a seed is sealed with more terms than release 0.1.0 knows.
   bool is_vouched() const { return sensitivity > 0; }

@@ -43,9 +43,7 @@ Result<double> step_of(const Job& job, const UploadTerms& terms, const UpdateLay
 Status plan_noise(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
   const auto count = static_cast<size_t>(ring_sizes(plan.terms, layout).first);
   const double sensitivity = sensitivity_of(plan.terms, count);
-  // With 25 more in its variance, a discrete Gaussian is a rounded continuous one to within e^-490, and so
-  // as private (Peikert, 2010).
-  double deviation = std::hypot(plan.privacy->noise_multiplier * sensitivity, 5);
+  double deviation = std::hypot(plan.privacy->noise_multiplier * sensitivity, kSpareDeviation);
   // The rounding of a BLT's buffers counts as more sensitivity.
   const double for_rounding = plan.privacy->noise_multiplier * rounding_share(plan.privacy->blt, count);
   if (for_rounding > 0.1)
@@ -90,6 +88,15 @@ void plan_rows(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
   for (UpdatePart& part : plan.summed.parts) part.row_size = 0;
 }
 
+void vouch_for_noise(Aggregation& plan) {
+  MaskingTerms& masking = plan.terms.masking;
+  // Rounded up to a float, so that replicas agree on it though their arithmetic differs in the last bit.
+  const auto sensitivity =
+      static_cast<float>(sensitivity_of(plan.terms, static_cast<size_t>(masking.narrow)));
+  masking.sensitivity = std::nextafter(sensitivity, INFINITY);
+  masking.limits = plan.privacy->limits;
+}
+
 void plan_ring(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
   MaskingTerms& masking = plan.terms.masking;
   masking.unmasker_key = job.masking.public_key;
@@ -104,6 +111,7 @@ void plan_ring(const Job& job, const UpdateLayout& layout, Aggregation& plan) {
     masking.deviation = plan.deviation;
     masking.tree_height = plan.privacy->tree_height;
     masking.blt = plan.privacy->blt;
+    if (job.format > 2 || masking.blt.is_on()) vouch_for_noise(plan);
   }
   if (plan.terms.step > 0) {
     // Of a round's noise, in that of a z or a node. A BLT's is at most twice that; see `check_blt`.

@@ -4,32 +4,10 @@
 #include <cmath>
 #include <vector>
 
+#include "device/update/guarantee.h"
 #include "host/privacy/loss_distribution.h"
 
 namespace redpoll {
-namespace {
-
-// The logarithm of the standard normal's upper tail, also where that underflows.
-double log_tail(double x) {
-  constexpr double kFar = 30;
-  if (x < kFar) return std::log(normal_tail(x));
-  // Slightly too low, which is the safe side where it is subtracted.
-  return -x * x / 2 - std::log(x * std::sqrt(2 * M_PI)) + std::log1p(-1 / (x * x));
-}
-
-// The analytic Gaussian mechanism, solved by bisection. `mu` is the sensitivity divided by the noise.
-double gaussian_epsilon(double mu, double delta) {
-  const auto is_enough = [&](double epsilon) {
-    return normal_tail(epsilon / mu - mu / 2) - std::exp(epsilon + log_tail(epsilon / mu + mu / 2)) <= delta;
-  };
-  if (mu == 0 || is_enough(0)) return 0;
-  double low = 0;
-  double high = mu * (mu / 2 + std::sqrt(2 * std::log(1 / delta)));
-  for (int i = 0; i < 60; ++i) (is_enough((low + high) / 2) ? high : low) = (low + high) / 2;
-  return high;
-}
-
-}  // namespace
 
 double epsilon_of(std::span<const Mechanism> mechanisms, double delta) {
   double mu_squared = 0;

@@ -67,13 +67,4 @@ Status add_blt_noise(std::span<int64_t> sums, int64_t deviation, const Blt& blt,
   return {};
 }
 
-double rounding_share(const Blt& blt, size_t numbers) {
-  // Each round takes less than one fine unit off a buffer, and that error then decays with the buffer.
-  double error = 0;
-  for (const int64_t decay : blt.decays)
-    error += geometric_series(static_cast<double>(decay) / kBltOne, blt.block).sum;
-  return error * std::sqrt(static_cast<double>(numbers) * static_cast<double>(blt.block)) /
-         (static_cast<double>(kMaxDeviation) / 2);
-}
-
 }  // namespace redpoll

@@ -18,7 +18,4 @@ using NoiseBuffers = Bytes;
 Status add_blt_noise(std::span<int64_t> sums, int64_t deviation, const Blt& blt, int64_t round,
                      const Key& fresh_seed, NoiseBuffers& buffers);
 
-/// What the buffers' rounding can add to a sum's sensitivity, as a share of `deviation`.
-double rounding_share(const Blt& blt, size_t numbers);
-
 }  // namespace redpoll

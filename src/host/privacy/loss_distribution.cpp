@@ -6,6 +6,8 @@
 #include <complex>
 #include <vector>
 
+#include "device/update/guarantee.h"
+
 namespace redpoll {
 namespace {
 
@@ -194,8 +196,6 @@ double epsilon_in(const Distribution& all, double step, double delta) {
 }
 
 }  // namespace
-
-double normal_tail(double x) { return std::erfc(x / std::sqrt(2.0)) / 2; }
 
 double composed_epsilon(std::span<const Mechanism> mechanisms, Neighbour neighbour, double delta) {
   double step = kFinestStep;

@@ -10,9 +10,6 @@ namespace redpoll {
 /// Which data set the output is compared with: that without the device, or that with it.
 enum class Neighbour : uint8_t { kWithout, kWith };
 
-/// The probability that a standard normal number is above `x`.
-double normal_tail(double x);
-
 /// The epsilon of the mechanisms' composition, against one of the two neighbours.
 double composed_epsilon(std::span<const Mechanism> mechanisms, Neighbour neighbour, double delta);
 

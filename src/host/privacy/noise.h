@@ -6,11 +6,10 @@
 #include <span>
 #include <string>
 
+#include "device/update/guarantee.h"
 #include "device/update/masking.h"
 
 namespace redpoll {
-
-constexpr int64_t kMaxDeviation = int64_t{1} << 53;
 
 __extension__ using Wide = unsigned __int128;
 

@@ -12,12 +12,19 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kRetryPause{200};
 constexpr size_t kMaxBatch = 1000;
 constexpr size_t kMaxMessage = 300;
+constexpr std::string_view kEarlierReleaseLacksRoute = "this is an unmasker, and has no such route";
 
-Result<HttpReply> successful(Result<HttpReply> reply) {
+Result<HttpReply> successful(Result<HttpReply> reply, bool is_vouched) {
   if (!reply.ok()) return reply;
   if (reply->cut) return *reply->cut;
   if (reply->status == 200) return reply;
   const Error error = reply->refusal();
+  if (is_vouched && error.message == kEarlierReleaseLacksRoute) {
+    return unsupported(
+        "it is of an earlier release, which cannot add this job's noise. Have its operator upgrade it, or "
+        "set "
+        "masking.adds_noise = false for the server to add the noise");
+  }
   return Error{error.kind, error.message.empty() ? text("it answers with HTTP status ", reply->status)
                                                  : error.message.substr(0, kMaxMessage)};
 }
@@ -37,9 +44,11 @@ Result<HttpReply> Link::send(const std::string& url, HttpRequest request, const 
   if (peer.failure && Clock::now() < peer.failed_at + kRetryPause) return *peer.failure;
   const std::string json = encode(body);
   request.method = "POST";
+  // An earlier release would pass over the terms that it does not know, and add other noise. It has no /v2.
+  request.path = (body.terms.is_vouched() ? "/v2" : "/v1") + request.path;
   request.headers = {{"Content-Type", "application/json"}, {"Authorization", "Bearer " + access_.token}};
   request.body = bytes_of(json);
-  Result<HttpReply> answer = successful(peer.client.send(request));
+  Result<HttpReply> answer = successful(peer.client.send(request), body.terms.is_vouched());
   peer.failure.reset();
   if (!answer.ok() && answer.error().kind == ErrorKind::kIo) {
     peer.failure = answer.error();
@@ -50,8 +59,8 @@ Result<HttpReply> Link::send(const std::string& url, HttpRequest request, const 
 
 Result<std::vector<std::string>> Link::check(const std::string& url, const SeedRequest& request) {
   const Tree answer =
-      RP_TRY(send(url, {.path = "/v1/check", .max_reply_bytes = kMaxRequestBytes, .stall_timeout = 10s},
-                  request))
+      RP_TRY(
+          send(url, {.path = "/check", .max_reply_bytes = kMaxRequestBytes, .stall_timeout = 10s}, request))
           .json();
   const auto* objections = answer.find_as<Tree::List>("objections");
   if (objections == nullptr || objections->size() != request.seeds.size()) return not_an_unmasker();
@@ -97,10 +106,12 @@ Link::Verdict Link::wait_for_verdict(SeedCheck& seed_check) {
 Result<std::vector<int64_t>> Link::release(const std::string& url, const SeedRequest& request) {
   constexpr uint64_t kForRefusal = 4096;
   const auto count = static_cast<size_t>(request.terms.narrow + request.terms.wide);
-  const Bytes body =
-      RP_TRY(send(url, {.path = "/v1/release", .max_reply_bytes = sizeof(int64_t) * count + kForRefusal},
-                  request))
-          .body;
+  // The unmasker is silent while it makes and stores the noise.
+  constexpr size_t kNumbersInASecond = 100'000;
+  const HttpRequest asking{.path = "/release",
+                           .max_reply_bytes = sizeof(int64_t) * count + kForRefusal,
+                           .stall_timeout = 60s + std::chrono::seconds(count / kNumbersInASecond)};
+  const Bytes body = RP_TRY(send(url, asking, request)).body;
   if (body.size() != sizeof(int64_t) * count) return not_an_unmasker();
   std::vector<int64_t> masks(count);
   std::memcpy(masks.data(), body.data(), body.size());

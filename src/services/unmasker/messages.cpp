@@ -2,6 +2,8 @@
 
 #include <sodium.h>
 
+#include <algorithm>
+
 #include "base/tree.h"
 #include "device/protocol/json_messages.h"
 #include "device/update/accumulator.h"
@@ -12,7 +14,6 @@ namespace {
 
 Status check_terms(const MaskingTerms& terms) {
   constexpr int64_t kMaxNumbers = 500'000'000;  // of the largest model that a server takes
-  constexpr int64_t kMaxTreeHeight = 32;
   const auto check = [](const char* name, int64_t number, int64_t min, int64_t max) -> Status {
     if (number >= min && number <= max) return {};
     return invalid("the terms are out of range: ", name, " must be from ", min, " to ", max);
@@ -22,7 +23,10 @@ Status check_terms(const MaskingTerms& terms) {
   RP_TRY(check("deviation", terms.deviation, 0, kMaxDeviation));
   RP_TRY(check("tree_height", terms.tree_height, 0, kMaxTreeHeight));
   RP_TRY(check("threshold", terms.threshold, 0, kMaxUpdates));
-  return check("ring_bits", terms.ring_bits, 1, 64);
+  RP_TRY(check("ring_bits", terms.ring_bits, 1, 64));
+  if (!terms.is_vouched()) return {};
+  RP_TRY(check("deviation", terms.deviation, 1, kMaxDeviation));
+  return check_mechanism(terms.blt, terms.tree_height, terms.limits);
 }
 
 // What is not hexadecimal gives no bytes, and so a seed that does not open.
@@ -36,10 +40,18 @@ Bytes from_hex(const std::string& hex) {
 
 }  // namespace
 
+SealedSeed stored_seed(int64_t task, ByteView stored) {
+  const ByteView box = stored.first(std::min(stored.size(), kSealedSeedBytes));
+  return {task, Bytes(box.begin(), box.end()), std::string(as_text(stored.subspan(box.size())))};
+}
+
 std::string encode(const SeedRequest& request) {
   Tree::List seeds;
-  for (const SealedSeed& seed : request.seeds)
-    seeds.emplace_back(Tree::Table{{"task", seed.task}, {"sealed", to_hex(seed.box)}});
+  for (const SealedSeed& seed : request.seeds) {
+    Tree::Table fields{{"task", seed.task}, {"sealed", to_hex(seed.box)}};
+    if (!seed.pseudonym.empty()) fields.emplace_back("pseudonym", seed.pseudonym);
+    seeds.emplace_back(std::move(fields));
+  }
   return text(R"({"terms":)", protocol::encode(request.terms), R"(,"seeds":)", to_json(std::move(seeds)),
               "}");
 }
@@ -59,7 +71,11 @@ Result<SeedRequest> decode_request(std::string_view json) {
     const auto* sealed = seed.find_as<std::string>("sealed");
     if (task == nullptr) return invalid("each seed needs a whole number 'task'");
     if (sealed == nullptr) return invalid("each seed needs a text 'sealed'");
-    request.seeds.push_back({.task = *task, .box = from_hex(*sealed)});
+    const std::string pseudonym(request.terms.is_vouched() ? seed.optional_string("pseudonym") : "");
+    if (request.terms.is_vouched() && (pseudonym.size() != kPseudonymDigits ||
+                                       pseudonym.find_first_not_of("0123456789abcdef") != std::string::npos))
+      return invalid("each seed needs a 'pseudonym' of ", kPseudonymDigits, " hexadecimal digits");
+    request.seeds.push_back({.task = *task, .box = from_hex(*sealed), .pseudonym = pseudonym});
   }
   return request;
 }

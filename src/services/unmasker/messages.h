@@ -16,8 +16,11 @@ constexpr uint64_t kMaxRequestBytes = 20 << 20;
 struct SealedSeed {
   int64_t task = 0;
   Bytes box;
-  std::string participant;  // under vouched terms; see `participant_of`
+  std::string pseudonym;  // under vouched terms; see `pseudonym_of`
 };
+
+/// A server stores a seed as its box, and then any pseudonym.
+SealedSeed stored_seed(int64_t task, ByteView stored);
 
 /// The body of a check, and of a release.
 struct SeedRequest {

@@ -48,9 +48,10 @@ class Service final : public http::Handler {
   using Path = std::vector<std::string>;
 
   std::optional<http::Response> check_route_and_token(const http::Request& request) const {
-    if (request.method != "POST" ||
-        (request.path != Path{"v1", "check"} && request.path != Path{"v1", "release"}))
-      return http::refusal(404, "no_such_route", "this is an unmasker, and has no such route");
+    const Path& path = request.path;
+    if (request.method != "POST" || path.size() != 2 || (path[0] != "v1" && path[0] != "v2") ||
+        (path[1] != "check" && path[1] != "release"))
+      return http::refusal(404, "no_such_route", "this is an unmasker, which has no such route");
     if (secret_matches(bearer_of(request), token_hash_)) return std::nullopt;
     log_event(LogLevel::kWarning, "unauthorized", {{"peer", request.peer}});
     return http::refusal(401, "unauthorized",
@@ -97,8 +98,8 @@ class Service final : public http::Handler {
 };
 
 // A token is made only after the key, so a folder with a token never gets a new key.
-Result<Vault> open_vault(const StateFolder& folder, int64_t min_threshold) {
-  return Vault::open(vault_in(folder.path()), min_threshold,
+Result<Vault> open_vault(const StateFolder& folder, Vault::Demands demands) {
+  return Vault::open(vault_in(folder.path()), demands,
                      is_there(folder.path() + kTokenFile) ? Access::kResume : Access::kServe);
 }
 
@@ -114,10 +115,10 @@ Result<std::string> stored_token(const StateFolder& folder) {
 Result<std::string> public_key(const std::string& state) {
   if (is_there(vault_in(state))) {
     RP_TRY(DatabaseFiles(vault_in(state)).keep_private());
-    return RP_TRY(Vault::open(vault_in(state), 2, Access::kSnapshot)).public_key();
+    return RP_TRY(Vault::open(vault_in(state), {}, Access::kSnapshot)).public_key();
   }
   const StateFolder folder = RP_TRY(StateFolder::open(state, {kTokenFile}));
-  const Vault vault = RP_TRY(open_vault(folder, 2));
+  const Vault vault = RP_TRY(open_vault(folder, {}));
   RP_TRY(stored_token(folder));
   return vault.public_key();
 }
@@ -126,7 +127,7 @@ Status run(Options options) {
   const StateFolder folder = RP_TRY(StateFolder::open(options.state, {kTokenFile}));
   options.http.spool = options.state;
   const std::unique_ptr<http::Server> server = RP_TRY(http::Server::listen(options.http));
-  Vault vault = RP_TRY(open_vault(folder, options.min_threshold));
+  Vault vault = RP_TRY(open_vault(folder, {options.min_threshold, options.min_noise}));
   const std::string token = RP_TRY(options.token.empty() ? stored_token(folder) : clean_token(options.token));
   log_event(LogLevel::kInfo, "listening", {{"url", server->url()}, {"public_key", vault.public_key()}});
   Service service(std::move(vault), hash_secret(token));

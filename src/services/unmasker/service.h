@@ -10,6 +10,7 @@ struct Options {
   std::string state;          // the folder
   std::string token;          // that servers must show; if empty, the folder's, which the first start makes
   int64_t min_threshold = 2;  // the fewest tasks in a sum
+  double min_noise = 0;       // the least noise multiplier for one turn; 0 for no such demand
   http::Options http{.port = 4322};
 };
 

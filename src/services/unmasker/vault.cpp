@@ -3,10 +3,12 @@
 #include <sodium.h>
 
 #include <algorithm>
+#include <new>
 #include <set>
 
 #include "host/privacy/noise.h"
 #include "services/common/secrets.h"
+#include "services/unmasker/stored_noise.h"
 
 namespace redpoll::unmasker {
 namespace {
@@ -19,6 +21,15 @@ CREATE TABLE seeds (mark TEXT PRIMARY KEY, binding TEXT NOT NULL, released INTEG
 CREATE TABLE releases (
   name TEXT PRIMARY KEY, job TEXT NOT NULL, round INTEGER NOT NULL, fresh_seed TEXT NOT NULL,
   live_before TEXT NOT NULL, live_after TEXT NOT NULL, UNIQUE (job, round)) WITHOUT ROWID;
+)sql",
+                                  R"sql(
+-- See stored_noise.h. `first` is the index of a part's first number.
+CREATE TABLE noise (
+  job TEXT NOT NULL, kind INTEGER NOT NULL, first INTEGER NOT NULL, round INTEGER NOT NULL,
+  crc32 INTEGER NOT NULL, bytes BLOB NOT NULL, PRIMARY KEY (job, kind, first));
+CREATE TABLE turns (
+  job TEXT, pseudonym TEXT, count INTEGER NOT NULL, last_round INTEGER NOT NULL,
+  PRIMARY KEY (job, pseudonym)) WITHOUT ROWID;
 )sql"};
 
 constexpr Schema kSchema{
@@ -30,10 +41,33 @@ Objection reused(int64_t task) {
   return {"reused_seed", text("the seed of task ", task, " has been used before")};
 }
 
+Objection over_limit(int64_t task, Participation limits) {
+  return {"over_limit", text("the device of task ", task, " may be in at most ", limits.max_rounds,
+                             " sums, at least ", limits.separation, " apart")};
+}
+
+std::optional<Objection> objection_to_noise(const MaskingTerms& terms, double least) {
+  const auto too_little = [least](const auto&... why) {
+    return Objection{"too_little_noise",
+                     text("it insists on a noise multiplier of ", least, " for one turn, but ", why...)};
+  };
+  if (terms.deviation == 0 || terms.wide > 0)
+    return too_little("the job does not have it add noise; give the job [privacy], with masking.adds_noise");
+  if (!terms.is_vouched())
+    return too_little("an earlier release began the job, whose devices do not vouch for their clip norm");
+  const double noise = noise_for_one_turn(terms);
+  if (is_enough_noise(noise, least)) return std::nullopt;
+  return too_little("the job's is ", static_cast<float>(noise),
+                    "; lower privacy.epsilon, or raise privacy.noise_multiplier");
+}
+
+// The hash by which the vault knows a job. Other terms are another job, with noise and turns of its own.
+std::string job_of(const MaskingTerms& terms) { return to_hex(binding_of(terms, -1)); }
+
 }  // namespace
 
-Result<Vault> Vault::open(const std::string& path, int64_t min_threshold, Access access) {
-  Vault vault(RP_TRY(Database::open(path, kSchema, access)), min_threshold);
+Result<Vault> Vault::open(const std::string& path, Demands demands, Access access) {
+  Vault vault(RP_TRY(Database::open(path, kSchema, access)), demands);
   std::string stored;
   vault.database_->read("SELECT secret FROM keys", {}, [&](const SqlRow& row) { stored = row.text(0); });
   if (stored.empty() && access != Access::kServe) {
@@ -52,9 +86,11 @@ std::optional<Objection> Vault::objection_to(const MaskingTerms& terms) const {
   const Result<Key> key = key_from_hex(terms.unmasker_key);
   if (!key.ok() || *key != public_)
     return Objection{"wrong_key", text("its public key is ", public_key(), ", and not the job's")};
-  if (terms.threshold >= min_threshold_) return std::nullopt;
-  return Objection{"below_threshold", text("it needs a threshold of at least ", min_threshold_,
-                                           ", but the job's is ", terms.threshold)};
+  if (terms.threshold < demands_.min_threshold) {
+    return Objection{"below_threshold", text("it needs a threshold of at least ", demands_.min_threshold,
+                                             ", but the job's is ", terms.threshold)};
+  }
+  return demands_.min_noise > 0 ? objection_to_noise(terms, demands_.min_noise) : std::nullopt;
 }
 
 std::variant<Vault::OpenedSeed, Objection> Vault::unseal(const MaskingTerms& terms,
@@ -64,12 +100,40 @@ std::variant<Vault::OpenedSeed, Objection> Vault::unseal(const MaskingTerms& ter
                      crypto_box_seal_open(reinterpret_cast<unsigned char*>(content.data()),
                                           reinterpret_cast<const unsigned char*>(sealed.box.data()),
                                           sealed.box.size(), public_.data(), secret_.data()) == 0;
+  MaskingTerms known = terms;
+  known.pseudonym = sealed.pseudonym;
+  const bool is_whole = content[1] == binding_of(known, sealed.task);
+  // A device of an earlier release seals only the terms that it knows. A server can have a later one do that
+  // too, but not one that demands noise, and it could as well have asked any other for none.
+  known.sensitivity = 0;
   // One answer for both, so that nothing is learnt by changing a box.
-  if (!opens || content[1] != binding_of(terms, sealed.task))
+  if (!opens || (!is_whole && content[1] != binding_of(known, sealed.task)))
     return Objection{"foreign_seed", text("the seed of task ", sealed.task,
                                           " is damaged, or was sealed for another job, task or terms")};
-  return OpenedSeed{
-      .seed = content[0], .binding = content[1], .hash = sha256_hex(std::as_bytes(std::span(content[0])))};
+  if (!is_whole && demands_.min_noise > 0) {
+    return Objection{"old_device", text("the unmasker insists on a least noise, and the device of task ",
+                                        sealed.task, " does not vouch for its clip norm; update the app")};
+  }
+  return OpenedSeed{.seed = content[0],
+                    .binding = content[1],
+                    .hash = sha256_hex(std::as_bytes(std::span(content[0]))),
+                    .device = is_whole ? sealed.pseudonym : ""};
+}
+
+std::variant<std::vector<Vault::OpenedSeed>, Objection> Vault::unseal_all(const SeedRequest& request) const {
+  std::vector<OpenedSeed> seeds;
+  std::set<std::string> seen;
+  std::set<std::string> devices;
+  for (const SealedSeed& sealed : request.seeds) {
+    std::variant<OpenedSeed, Objection> outcome = unseal(request.terms, sealed);
+    if (const auto* objection = std::get_if<Objection>(&outcome)) return *objection;
+    const OpenedSeed& opened = seeds.emplace_back(std::get<OpenedSeed>(std::move(outcome)));
+    if (!seen.insert(opened.hash).second || !seen.insert(text(sealed.task)).second)
+      return reused(sealed.task);
+    if (!opened.device.empty() && !devices.insert(opened.device).second)
+      return over_limit(sealed.task, request.terms.limits);
+  }
+  return seeds;
 }
 
 bool Vault::is_used_elsewhere(const OpenedSeed& opened) {
@@ -77,15 +141,28 @@ bool Vault::is_used_elsewhere(const OpenedSeed& opened) {
                                  {opened.hash, to_hex(opened.binding)}) != 0;
 }
 
+std::optional<Objection> Vault::objection_to_use(const OpenedSeed& opened, int64_t task,
+                                                 const MaskingTerms& terms, const std::string& job,
+                                                 int64_t round) {
+  if (is_used_elsewhere(opened)) return reused(task);
+  const bool is_over_limit =
+      database_->read_integer(
+          "SELECT 1 FROM turns WHERE job = ? AND pseudonym = ? AND (count >= ? OR last_round > ?)",
+          {job, opened.device, terms.limits.max_rounds, round - terms.limits.separation}) != 0;
+  return is_over_limit ? std::optional(over_limit(task, terms.limits)) : std::nullopt;
+}
+
 Result<std::vector<std::optional<Objection>>> Vault::check(const SeedRequest& request) {
+  const std::string job = job_of(request.terms);
+  const int64_t round = next_noise(job).round;  // the earliest that a seed can be in
   std::vector<std::optional<Objection>> verdicts;
   for (const SealedSeed& sealed : request.seeds) {
     const std::variant<OpenedSeed, Objection> outcome = unseal(request.terms, sealed);
     const auto* opened = std::get_if<OpenedSeed>(&outcome);
     if (opened == nullptr) {
       verdicts.emplace_back(std::get<Objection>(outcome));
-    } else if (is_used_elsewhere(*opened)) {
-      verdicts.emplace_back(reused(sealed.task));
+    } else if (auto objection = objection_to_use(*opened, sealed.task, request.terms, job, round)) {
+      verdicts.push_back(std::move(objection));
     } else {
       database_->lock().write("INSERT OR IGNORE INTO seeds VALUES (?, ?, 0)",
                               {opened->hash, to_hex(opened->binding)});
@@ -107,7 +184,7 @@ std::optional<Vault::NoiseState> Vault::earlier_release(const std::string& name)
   return noise;
 }
 
-// The vault counts a job's rounds itself, so a server cannot make it use the noise of one tree node twice.
+// The vault counts a job's rounds itself, so a server cannot make it use any noise twice.
 Vault::NoiseState Vault::next_noise(const std::string& job) {
   NoiseState noise{.fresh_seed = to_hex(fresh_key())};
   database_->read("SELECT round, live_after FROM releases WHERE job = ? ORDER BY round DESC LIMIT 1", {job},
@@ -118,6 +195,75 @@ Vault::NoiseState Vault::next_noise(const std::string& job) {
   return noise;
 }
 
+std::vector<int64_t> Vault::sum_of(const std::vector<OpenedSeed>& seeds, const MaskingTerms& terms,
+                                   const std::string& job, NoiseState& noise) {
+  std::vector<int64_t> sum(static_cast<size_t>(terms.narrow + terms.wide));
+  const std::span<int64_t> narrow = std::span(sum).first(static_cast<size_t>(terms.narrow));
+  const Result<Key> fresh_seed = key_from_hex(noise.fresh_seed).within("the stored state is damaged");
+  // The noise is as likely to be negative, so it does not matter that the server subtracts it.
+  if (!fresh_seed.ok()) {
+    database_->fail(fresh_seed.error());
+  } else if (terms.blt.is_on()) {
+    StoredNoise(*database_, terms, job, noise.round).add_to(narrow);
+  } else if (terms.deviation > 0) {
+    add_round_noise(narrow, terms.deviation, terms.tree_height, noise.round, *fresh_seed, noise.live_seeds);
+  }
+  for (const OpenedSeed& opened : seeds) add_mask(sum, terms, opened.seed);
+  // Reduce to the ring, since the bits above it would leak something of the noise.
+  const uint64_t ring = ~uint64_t{0} >> static_cast<unsigned>(64 - terms.ring_bits);
+  for (int64_t& number : narrow) number = static_cast<int64_t>(static_cast<uint64_t>(number) & ring);
+  return sum;
+}
+
+void Vault::record_use(const std::vector<OpenedSeed>& seeds, const std::string& job, int64_t round) {
+  const Transaction transaction = database_->lock();
+  for (const OpenedSeed& opened : seeds) {
+    transaction.write("INSERT OR REPLACE INTO seeds VALUES (?, ?, 1)", {opened.hash, to_hex(opened.binding)});
+    if (opened.device.empty()) continue;
+    transaction.write(
+        "INSERT INTO turns VALUES (?, ?, 1, ?) ON CONFLICT (job, pseudonym)"
+        " DO UPDATE SET count = count + 1, last_round = excluded.last_round",
+        {job, opened.device, round});
+  }
+}
+
+Vault::Release Vault::answer(const SeedRequest& request, const std::vector<OpenedSeed>& seeds) {
+  const MaskingTerms& terms = request.terms;
+  const std::string job = job_of(terms);
+  std::string listing = job;
+  for (size_t i = 0; i < seeds.size(); ++i) listing += text(" ", request.seeds[i].task, " ", seeds[i].hash);
+  // A server that lost the answer may repeat a release, which this hash identifies.
+  const std::string name = sha256_hex(bytes_of(listing));
+  if (std::optional<NoiseState> earlier = earlier_release(name)) {
+    if (!terms.blt.is_on()) return sum_of(seeds, terms, job, *earlier);
+    std::vector<int64_t> sum(static_cast<size_t>(terms.narrow + terms.wide));
+    StoredNoise(*database_, terms, job, earlier->round).read_answer(sum);
+    return sum;
+  }
+  const NoiseState before = next_noise(job);
+  for (size_t i = 0; i < seeds.size(); ++i) {
+    if (auto objection = objection_to_use(seeds[i], request.seeds[i].task, terms, job, before.round))
+      return *objection;
+  }
+  NoiseState after = before;
+  std::vector<int64_t> sum = sum_of(seeds, terms, job, after);
+  if (terms.blt.is_on()) StoredNoise(*database_, terms, job, before.round).keep_answer(sum);
+  record_use(seeds, job, before.round);
+  const Transaction transaction = database_->lock();
+  // A BLT's noise does not come from the fresh seed, which then only marks the release as repeatable.
+  transaction.write("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?)",
+                    {name, job, before.round, before.fresh_seed, before.live_seeds, after.live_seeds});
+  // Forget earlier rounds' noise. The server has stored those rounds, or it would not ask for this one.
+  if (terms.deviation > 0) {
+    transaction.write(
+        "UPDATE releases SET fresh_seed = '', live_before = '', live_after = ''"
+        " WHERE job = ? AND round < ? AND fresh_seed != ''",
+        {job, before.round});
+  }
+  database_->wipe_history();
+  return sum;
+}
+
 Result<Vault::Release> Vault::release(SeedRequest request) {
   const MaskingTerms& terms = request.terms;
   if (std::optional<Objection> objection = objection_to(terms)) return Release(*objection);
@@ -125,59 +271,17 @@ Result<Vault::Release> Vault::release(SeedRequest request) {
     return Release(Objection{"below_threshold", text("a sum needs ", terms.threshold, " tasks, but this has ",
                                                      request.seeds.size())});
   std::ranges::sort(request.seeds, {}, &SealedSeed::task);
-  const std::string job = to_hex(binding_of(terms, -1));
-  std::string listing = job;
-  std::vector<OpenedSeed> seeds;
-  std::set<std::string> seen;
-  for (const SealedSeed& sealed : request.seeds) {
-    std::variant<OpenedSeed, Objection> outcome = unseal(terms, sealed);
-    if (const auto* objection = std::get_if<Objection>(&outcome)) return Release(*objection);
-    const OpenedSeed& opened = seeds.emplace_back(std::get<OpenedSeed>(std::move(outcome)));
-    if (!seen.insert(opened.hash).second || !seen.insert(text(sealed.task)).second)
-      return Release(reused(sealed.task));
-    listing += text(" ", sealed.task, " ", opened.hash);
-  }
-
-  // A server that lost the answer may repeat a release, which this hash identifies.
-  const std::string name = sha256_hex(bytes_of(listing));
-  const std::optional<NoiseState> earlier = earlier_release(name);
-  for (size_t i = 0; i < seeds.size() && !earlier; ++i) {
-    if (!is_used_elsewhere(seeds[i])) continue;
-    RP_TRY(database_->commit());
-    return Release(reused(request.seeds[i].task));
-  }
-  const NoiseState noise = earlier ? *earlier : next_noise(job);
-  std::vector<int64_t> sum(static_cast<size_t>(terms.narrow + terms.wide));
-  std::string live_after = noise.live_seeds;
-  const Result<Key> fresh_seed = key_from_hex(noise.fresh_seed).within("the stored state is damaged");
-  if (!fresh_seed.ok()) database_->fail(fresh_seed.error());
-  // The noise is as likely to be negative, so it does not matter that the server subtracts it.
-  if (terms.deviation > 0 && fresh_seed.ok())
-    add_round_noise(std::span(sum).first(static_cast<size_t>(terms.narrow)), terms.deviation,
-                    terms.tree_height, noise.round, *fresh_seed, live_after);
-  for (const OpenedSeed& opened : seeds) add_mask(sum, terms, opened.seed);
-  // Reduce to the ring, since the bits above it would leak something of the noise.
-  const uint64_t ring = ~uint64_t{0} >> static_cast<unsigned>(64 - terms.ring_bits);
-  for (int64_t& number : std::span(sum).first(static_cast<size_t>(terms.narrow)))
-    number = static_cast<int64_t>(static_cast<uint64_t>(number) & ring);
-  if (!earlier) {
-    const Transaction transaction = database_->lock();
-    for (const OpenedSeed& opened : seeds)
-      transaction.write("INSERT OR REPLACE INTO seeds VALUES (?, ?, 1)",
-                        {opened.hash, to_hex(opened.binding)});
-    transaction.write("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?)",
-                      {name, job, noise.round, noise.fresh_seed, noise.live_seeds, live_after});
-    // Forget earlier rounds' noise. The server has stored those rounds, or it would not ask for this one.
-    if (terms.deviation > 0) {
-      transaction.write(
-          "UPDATE releases SET fresh_seed = '', live_before = '', live_after = ''"
-          " WHERE job = ? AND round < ? AND fresh_seed != ''",
-          {job, noise.round});
-    }
-    database_->wipe_history();
+  const std::variant<std::vector<OpenedSeed>, Objection> seeds = unseal_all(request);
+  if (const auto* objection = std::get_if<Objection>(&seeds)) return Release(*objection);
+  Release outcome;
+  try {
+    outcome = answer(request, std::get<0>(seeds));
+  } catch (const std::bad_alloc&) {
+    // The next request must not commit half of the new buffers.
+    database_->fail(out_of_memory(), Cause::kMemory);
   }
   RP_TRY(database_->commit());
-  return Release(std::move(sum));
+  return outcome;
 }
 
 }  // namespace redpoll::unmasker

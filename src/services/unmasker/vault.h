@@ -1,5 +1,5 @@
-// The unmasker's rules and its stored state: its key, the seeds that it has seen, and the sums that it has
-// released.
+// The unmasker's rules and its stored state: its key, the seeds that it has seen, the sums that it has
+// released, and each device's turns in them.
 #pragma once
 
 #include <memory>
@@ -14,7 +14,7 @@ namespace redpoll::unmasker {
 
 /// Why the unmasker refuses a request or a seed.
 struct Objection {
-  std::string reason;  // wrong_key, below_threshold, foreign_seed or reused_seed
+  std::string reason;  // docs/protocol.md lists them
   std::string message;
 };
 
@@ -23,16 +23,22 @@ class Vault {
  public:
   using Release = std::variant<std::vector<int64_t>, Objection>;
 
+  /// What it insists on, whatever a job says.
+  struct Demands {
+    int64_t min_threshold = 2;
+    double min_noise = 0;  // as `noise_for_one_turn`
+  };
+
   /// Makes the key if the database is new. The key is in the same file as the record of its use, so that
   /// neither can outlive the other.
-  static Result<Vault> open(const std::string& path, int64_t min_threshold, Access access = Access::kServe);
+  static Result<Vault> open(const std::string& path, Demands demands, Access access = Access::kServe);
 
   /// Fails if its files have been moved or deleted.
   Status check_storage() { return database_->commit(); }
 
   std::string public_key() const { return to_hex(public_); }
 
-  /// Checks that the terms name this unmasker's key, and a threshold that is high enough.
+  /// Checks that the terms name this unmasker's key, and meet its demands.
   std::optional<Objection> objection_to(const MaskingTerms& terms) const;
 
   /// For each seed, why it could not be released, if so. A valid one is recorded as its task's alone.
@@ -45,8 +51,9 @@ class Vault {
  private:
   struct OpenedSeed {
     Key seed;
-    Key binding;       // the hash of the terms and the task that it was sealed for
-    std::string hash;  // of the seed, which itself is never stored
+    Key binding;         // the hash of the terms and the task that it was sealed for
+    std::string hash;    // of the seed, which itself is never stored
+    std::string device;  // its pseudonym, if the device has sealed that
   };
 
   // All that decides the noise of one release.
@@ -56,17 +63,26 @@ class Vault {
     std::string live_seeds;
   };
 
-  Vault(std::unique_ptr<Database> database, int64_t min_threshold)
-      : database_(std::move(database)), min_threshold_(min_threshold) {}
+  Vault(std::unique_ptr<Database> database, Demands demands)
+      : database_(std::move(database)), demands_(demands) {}
 
   std::variant<OpenedSeed, Objection> unseal(const MaskingTerms& terms, const SealedSeed& sealed) const;
   /// Whether it has been released, or recorded for another task.
   bool is_used_elsewhere(const OpenedSeed& opened);
+  /// Why the seed cannot be in this round of the job, if it cannot.
+  std::optional<Objection> objection_to_use(const OpenedSeed& opened, int64_t task, const MaskingTerms& terms,
+                                            const std::string& job, int64_t round);
+  std::variant<std::vector<OpenedSeed>, Objection> unseal_all(const SeedRequest& request) const;
   std::optional<NoiseState> earlier_release(const std::string& name);
   NoiseState next_noise(const std::string& job);
+  Release answer(const SeedRequest& request, const std::vector<OpenedSeed>& seeds);
+  /// `job` is the hash of the terms. It advances `noise.live_seeds`, and a BLT's stored buffers.
+  std::vector<int64_t> sum_of(const std::vector<OpenedSeed>& seeds, const MaskingTerms& terms,
+                              const std::string& job, NoiseState& noise);
+  void record_use(const std::vector<OpenedSeed>& seeds, const std::string& job, int64_t round);
 
   std::unique_ptr<Database> database_;
-  int64_t min_threshold_;
+  Demands demands_;
   Key secret_{};
   Key public_{};
 };

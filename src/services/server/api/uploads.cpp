@@ -40,9 +40,9 @@ Answer resume_on_loop(const std::string& job_id, const SentUpdate& sent,
 }
 
 Answer check_seed(Jobs& jobs, const ServedJob& job, const SentUpdate& sent, const MaskingTerms& terms,
-                  Bytes seed) {
+                  ByteView seed) {
   const auto seed_check = jobs.unmasker()->enqueue_check(
-      {.url = job.job().masking.unmasker, .terms = terms, .seed = {sent.task, std::move(seed)}});
+      {.url = job.job().masking.unmasker, .terms = terms, .seed = unmasker::stored_seed(sent.task, seed)});
   return Answer::later(WorkQueue::kUnmasker, [link = jobs.unmasker(), seed_check, sent] {
     const unmasker::Link::Verdict verdict = link->wait_for_verdict(*seed_check);
     return resume_on_loop(seed_check->terms.job_id, sent,
@@ -82,6 +82,8 @@ Result<Answer> try_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Ma
   // What is too late for a synchronous round is surplus, and need not wait for a strategy to hear so.
   if (awaits_update(task, sent.device) && !upload.fault && !job.waits_for_strategy()) {
     if (job.outages().unmasker_trouble() || progress.waits == kMaxWaits) return try_again();
+    if (terms.masking.is_vouched())
+      append_bytes(update.sealed_seed, pseudonym_of(terms.masking.job_id, sent.device));
     if (!progress.objection) return check_seed(jobs, job, sent, terms.masking, update.sealed_seed);
     if (!progress.objection->empty()) {
       upload.fault = UpdateFault{FaultKind::kMisshapen, *progress.objection};

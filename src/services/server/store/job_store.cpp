@@ -176,11 +176,9 @@ void JobStore::seal_round(const Transaction& /*transaction*/, Time now, std::str
 
 std::vector<unmasker::SealedSeed> JobStore::sealed_seeds() const {
   std::vector<unmasker::SealedSeed> seeds;
-  database_.read("SELECT task, sealed FROM seeds WHERE job = ? ORDER BY task", {job_},
-                 [&](const SqlRow& row) {
-                   const ByteView box = row.bytes(1);
-                   seeds.push_back({row.integer(0), Bytes(box.begin(), box.end())});
-                 });
+  database_.read(
+      "SELECT task, sealed FROM seeds WHERE job = ? ORDER BY task", {job_},
+      [&](const SqlRow& row) { seeds.push_back(unmasker::stored_seed(row.integer(0), row.bytes(1))); });
   return seeds;
 }
 
