@@ -36,8 +36,8 @@ set(layers
 if(REDPOLL_HOST)
   include(cmake/simdjson.cmake)
   list(APPEND layers
-    host/digest host/job host/privacy host/coordinator host/interop host/charset host/readers host/setup host/pages
-    host/tensorboard host/simulator
+    host/digest host/job host/privacy host/coordinator host/interop host/charset host/readers host/statistics
+    host/setup host/pages host/tensorboard host/simulator
     services/common services/http services/sql services/unmasker
     services/server/store services/server/core services/server/background services/server/api services/server
     cli)

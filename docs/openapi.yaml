@@ -1061,8 +1061,11 @@ components:
         proximal_mu: {type: number}
         precision: {enum: [mixed, float32], description: Left out when it is mixed}
         max_gradient_norm: {type: number, description: 0 for no clipping}
-        procedure: {enum: [scaffold, fednova, ditto], description: Left out for plain training}
+        procedure: {enum: [scaffold, fednova, ditto, statistics], description: Left out for plain training}
         ditto_lambda: {type: number, description: Only with the procedure ditto}
+        statistics_bins: {type: integer, description: "Only with the procedure statistics, as are the next two"}
+        statistics_weight_cap: {type: integer}
+        statistics_norm: {type: number}
         strategy: {type: string, description: The name of the Python strategy whose `train` does the task}
     DeviceConfig:
       type: object
@@ -1325,6 +1328,9 @@ components:
         damage: {type: [string, "null"], description: "What is damaged in the job's stored state, including versions that it can do without"}
         storage_trouble: {type: [string, "null"], description: "Why the latest write failed, until one succeeds"}
         unmasker_trouble: {type: [string, "null"], description: "Why the unmasker last failed, until it answers"}
+        statistics:
+          type: [object, "null"]
+          description: Only for a statistics job. Its result as statistics.md describes it; null until its round has closed.
         tasks: {$ref: "#/components/schemas/Counts", description: Training tasks by their state}
         funnel: {$ref: "#/components/schemas/Counts", description: "By event, as serve.md lists them. Zeros are left out"}
         cohorts:

@@ -66,9 +66,10 @@ class Serving {
  private:
   static void tell_end(nb::handle on_end, JobEnding ending) {
     const HeldGil held;
-    on_end(ending.status, ending.model.ok()
-                              ? nb::cast(SharedModel{std::make_shared<const Model>(std::move(*ending.model))})
-                              : nb::none());
+    on_end(ending.status,
+           ending.model.ok() ? nb::cast(SharedModel{std::make_shared<const Model>(std::move(*ending.model))})
+                             : nb::none(),
+           to_json(ending.statistics));
   }
 
   // `extras` and a trial of the metrics run as the server starts, so their exceptions can go to the caller.

@@ -29,6 +29,11 @@ class JobStatus:
     best_version: int | None
     details: dict[str, Any] = field(repr=False, compare=False)
 
+    @property
+    def statistics(self) -> dict[str, Any] | None:
+        """From `Admin.status`, the result of a job with `[statistics]`, once its round has closed."""
+        return self.details.get("statistics")
+
 
 @dataclass(frozen=True)
 class JobVersion:
@@ -173,7 +178,7 @@ class Admin:
         self._ask("delete", job)
 
     def download(self, job: str, out: Path, version: VersionName = "latest") -> int:
-        """Saves a .redpoll, .safetensors or .pte file, and returns the number of its version."""
+        """Saves a .redpoll, .safetensors or .pte file, or statistics as .json, and returns the version."""
         reply = self._ask("download", job, b"--out=" + as_path("out", out), version_option(version))
         return int(reply["version"])
 

@@ -174,7 +174,7 @@ class Serving:
         metrics: Callable[[str, list[Array | None], list[Array]], list[float]] | None,
         options: list[bytes],
         on_listening: Callable[[str], None],
-        on_end: Callable[[str, Model | None], None],
+        on_end: Callable[[str, Model | None, str], None],
         describe: Callable[[BaseException], tuple[str, str]],
     ) -> None: ...
     def signal(self, number: int) -> None: ...

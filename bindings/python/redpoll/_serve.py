@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import json
 import os
 import signal
 import threading
@@ -64,6 +65,8 @@ class Server:
         """Once the job has ended and is scored: "finished", "cancelled" or "gave_up"."""
         self.model: Model | None = None
         """From then on, its last version."""
+        self.statistics: dict[str, Any] | None = None
+        """Likewise, the result of a job with `[statistics]`."""
         self._until_finished = until_finished
         self._core = _core.Serving()
         self._is_stopping = False
@@ -111,7 +114,8 @@ class Server:
         if self._is_stopping:
             self._core.signal(signal.SIGTERM)
 
-    def _ends(self, status: str, model: _core.Model | None) -> None:
+    def _ends(self, status: str, model: _core.Model | None, statistics: str) -> None:
+        self.statistics = json.loads(statistics)
         self.model = None if model is None else Model(model)
         self.status = status
         if self._until_finished:

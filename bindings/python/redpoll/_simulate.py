@@ -69,6 +69,8 @@ class Simulation:
     model: Model = dataclasses.field(repr=False)
     private_layers: Mapping[str, dict[str, Array]] = dataclasses.field(repr=False)
     """By device, for those that had an update accepted. A dict, unless some went to disk."""
+    statistics: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
+    """The result of a job with `[statistics]`, as in statistics.json."""
     top_k_accuracy: float | None = None
     auc: float | None = None
     balanced_accuracy: float | None = None

@@ -5,6 +5,7 @@
 #include "cli/output/entries.h"
 #include "cli/output/format.h"
 #include "cli/output/score_text.h"
+#include "cli/output/statistics_text.h"
 #include "cli/output/terminal.h"
 #include "cli/shared.h"
 #include "cli/usage.h"
@@ -27,7 +28,7 @@ std::string content_of_round(const Setup& setup) {
 
 void announce(const Setup& setup, size_t ranks, int threads, int64_t rounds_done) {
   const Job& job = setup.job;
-  say(text(job.name, ": training ", introduce(*setup.model),
+  say(text(job.name, job.statistics.is_on ? ": taking statistics" : ": training " + introduce(*setup.model),
            setup.examples ? text(" on ", counted(*setup.examples, "example")) : "", " across ",
            counted(setup.fleet.size, "device")));
   if (!setup.labels.empty()) say(text("The labels are ", setup.labels, "."));
@@ -46,7 +47,8 @@ std::string describe(const Simulation& run, const std::string& out) {
   }
   std::vector<std::string> losses;
   if (last.evaluation) losses.push_back(decimals(last.evaluation->loss(), 4) + " in evaluation");
-  if (last.train_loss) losses.push_back(decimals(*last.train_loss, 4) + " in training");
+  if (last.train_loss && summary.find("statistics") == nullptr)
+    losses.push_back(decimals(*last.train_loss, 4) + " in training");
   if (!losses.empty()) rows.push_back({"loss", join(losses)});
   add_further_metrics(rows, metrics_of(last.evaluation, last.on_devices));
   add_best(rows, summary, "best_round");
@@ -64,7 +66,7 @@ std::string describe(const Simulation& run, const std::string& out) {
   rows.push_back({"saved in", text(out, ", with report.html", run.has_best_model ? " and best.redpoll" : "",
                                    run.stopped ? "; --resume goes on from there" : "")});
   return text(run.stopped ? "Stopped after " : "Finished ", counted(run.rounds(), "round"), " in ",
-              time_span(run.seconds), "\n", table(rows));
+              time_span(run.seconds), "\n", table(rows), statistics_text(summary));
 }
 
 Result<Report> simulate_on(Ranks& ranks, const SimulateOptions& options) try {
@@ -93,7 +95,7 @@ Result<Report> simulate_on(Ranks& ranks, const SimulateOptions& options) try {
     }
     const std::string age =
         accuracy.empty() || scored_in == metrics.round ? "" : text(" at round ", scored_in);
-    if (metrics.round > 0 && progress)
+    if (metrics.round > 0 && progress && !job.statistics.is_on)
       progress->show(metrics.round, text(metrics.train_loss ? "loss " + decimals(*metrics.train_loss, 4) : "",
                                          accuracy, age));
   };

@@ -211,7 +211,24 @@ class VersionDownload {
   const JobOptions& options_;
 };
 
+Result<Report> download_statistics(const JobOptions& options) {
+  const std::string path = RP_TRY(path_of_job(options.job)) + "?hash=false";
+  const Tree status = RP_TRY(RP_TRY(options.client()).fetch_patiently({.path = path}));
+  if (status.find("statistics") == nullptr)
+    return invalid(
+        options.out,
+        ": only a statistics job's result is saved as .json, and a model as .redpoll, .safetensors or .pte");
+  if (status.find_non_null("statistics") == nullptr)
+    return invalid(quote(options.job), " has no result yet. ", text_at(status, "explanation"));
+  const std::string json = to_json(tree_at(status, "statistics")) + '\n';
+  RP_TRY(write_file(options.out, bytes_of(json)));
+  return Report{
+      Tree::Table{{"version", count_at(status, "version")}, {"out", options.out}, {"bytes", json.size()}},
+      text("Wrote the statistics of ", quote(options.job), " to ", printable(options.out), "\n")};
+}
+
 Result<Report> job_download(const JobOptions& options) {
+  if (!options.adapter && extension_of(options.out) == ".json") return download_statistics(options);
   const std::string format = RP_TRY(format_to_download(options));
   if (options.version.empty()) return invalid("--version takes latest, best or a number");
   AdminClient client = RP_TRY(options.client());
@@ -337,7 +354,8 @@ void declare_subcommands(Command& redpoll, const JobOptions& defaults) {
       job, "download", "Save a version of the model", "fashion --version best --out fashion.pte",
       job_download, [](Command& command, JobOptions& options) {
         takes_name(command, options);
-        command.required("--out FILE", options.out, "A .redpoll, .safetensors or inference .pte file");
+        command.required("--out FILE", options.out,
+                         "A .redpoll, .safetensors or inference .pte file; .json for statistics");
         command.optional("--version VERSION", options.version,
                          "latest (the default), best, or a version's number");
         command.number("--batch-size N", options.batch_size, 1, 1'000'000,

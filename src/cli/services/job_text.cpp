@@ -7,6 +7,7 @@
 #include "cli/output/entries.h"
 #include "cli/output/format.h"
 #include "cli/output/score_text.h"
+#include "cli/output/statistics_text.h"
 #include "device/data/tables/names.h"
 #include "device/data/tables/table_inputs.h"
 
@@ -128,7 +129,7 @@ void add_scores(PrintedRows& rows, const Tree& status) {
 
 PrintedRows facts_of(const Tree& status) {
   PrintedRows rows;
-  add_scores(rows, status);
+  if (status.find("statistics") == nullptr) add_scores(rows, status);
   if (count_at(status, "version") > count_at(status, "rounds"))
     rows.push_back(
         {"version", text(grouped(count_at(status, "version")), ", after ",
@@ -336,7 +337,7 @@ std::string status_text(const Tree& status) {
   const std::string headline = text(text_at(status, "name"), ": ", text_at(status, "status"), ", ",
                                     progress_of(status), left.empty() ? "" : text(", about ", left, " left"));
   return text(printable(headline), "\n", printable(text_at(status, "explanation")), "\n\n",
-              table(facts_of(status)), funnel_text(status), complaints_text(status));
+              table(facts_of(status)), funnel_text(status), complaints_text(status), statistics_text(status));
 }
 
 }  // namespace redpoll

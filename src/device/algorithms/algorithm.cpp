@@ -1,5 +1,7 @@
 #include "device/algorithms/algorithm.h"
 
+#include "device/algorithms/statistics.h"
+
 namespace redpoll {
 
 Algorithm algorithm_for(const LocalTraining& local, const UploadTerms& terms) {
@@ -10,7 +12,7 @@ Algorithm algorithm_for(const LocalTraining& local, const UploadTerms& terms) {
     case Procedure::kScaffold: add_scaffold(algorithm); break;
     case Procedure::kFedNova: add_fednova(algorithm); break;
     case Procedure::kDitto: add_ditto(algorithm); break;
-    case Procedure::kStatistics: break;
+    case Procedure::kStatistics: add_statistics(algorithm); break;
   }
   if (terms.compression == Compression::kTopK) add_error_feedback(algorithm);
   return algorithm;

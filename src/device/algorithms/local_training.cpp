@@ -1,5 +1,7 @@
 #include "device/algorithms/local_training.h"
 
+#include "device/algorithms/statistics.h"
+
 namespace redpoll {
 
 OptionList options_of(LocalTraining& local) {
@@ -18,8 +20,13 @@ OptionList options_of(LocalTraining& local) {
 }
 
 OptionList job_options_of(LocalTraining& local) {
+  const Condition of_statistics{"procedure", {"statistics"}};
+  StatisticsTerms& statistics = local.statistics;
   return {{"procedure", ChoiceField(&local.procedure)},
           {"ditto_lambda", NumberField{&local.ditto_lambda, kNonNegative}, Condition{"procedure", {"ditto"}}},
+          {"statistics_bins", IntegerField{&statistics.bins, 1, kMaxBins}, of_statistics},
+          {"statistics_weight_cap", IntegerField{&statistics.weight_cap, 1, kBillion}, of_statistics},
+          {"statistics_norm", NumberField{&statistics.norm, positive_up_to(kBillion)}, of_statistics},
           {"strategy", TextField{&local.strategy}}};
 }
 

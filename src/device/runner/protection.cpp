@@ -149,6 +149,10 @@ Status check_can_train(const LocalTraining& local, const RunnerOptions& options)
   }
   if (local.procedure == Procedure::kFedNova && options.max_clip_norm > 0)
     return unsupported("the app demands clipping, which FedNova's count of steps cannot have");
+  if (local.procedure == Procedure::kStatistics && options.max_clip_norm > 0 &&
+      options.max_clip_norm < local.statistics.norm)
+    return unsupported(
+        "the app's max_clip_norm is below the job's privacy.clip_norm, and would bias its sums");
   return {};
 }
 

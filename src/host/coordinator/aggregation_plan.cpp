@@ -6,6 +6,7 @@
 #include "device/update/clipping.h"
 #include "device/update/ring.h"
 #include "host/coordinator/aggregation.h"
+#include "host/job/statistics_rules.h"
 #include "host/privacy/noise.h"
 
 namespace redpoll {
@@ -157,6 +158,7 @@ Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const U
   if (job.privacy.is_on) {
     RP_TRY(refuse_buffers(job, layout));
     plan.privacy = RP_TRY(plan_privacy(job, &model, devices));
+    RP_TRY(check_devices_outweigh_noise(job, plan.privacy->noise_multiplier));
     terms.is_private = true;
     terms.clip_norm = job.privacy.clip_norm;
     if (job.privacy.clipping == Clipping::kAdaptive) terms.first_clip_norm = terms.clip_norm;

@@ -47,8 +47,9 @@ Tree::Table data_settings(const Job& job) {
   const Tree keys = tree_of(job);
   auto settings = keys.find("data") != nullptr ? items_of<Tree::Table>(*keys.find("data")) : Tree::Table();
   std::erase_if(settings, [](const auto& entry) {
-    return entry.first == "transforms" || entry.first.starts_with("standardize") ||
-           entry.first.ends_with("mean") || entry.first.ends_with("deviation");
+    return entry.first == "transforms" || entry.first == "statistics" || entry.first == "class_weights" ||
+           entry.first.starts_with("standardize") || entry.first.ends_with("mean") ||
+           entry.first.ends_with("deviation");
   });
   return settings;
 }

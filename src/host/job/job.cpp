@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "host/job/access_keys.h"
 #include "host/job/job_rules.h"
+#include "host/job/statistics_rules.h"
 #include "host/job/toml.h"
 
 namespace redpoll {
@@ -106,6 +107,7 @@ class JobReader {
     job_.serving.flare |= table == "flare";
     job_.privacy.is_on |= table == "privacy";
     job_.masking.is_on |= table == "masking";
+    job_.statistics.is_on |= table == "statistics";
   }
 
   bool overridden(const std::string& name) const {
@@ -232,6 +234,12 @@ std::string Job::location_of(const std::string& key) const {
 Algorithm algorithm_of(const Job& job) {
   Algorithm algorithm = algorithm_for(job.local, {.compression = job.compression.upload});
   add_server_side(algorithm, job.federation.algorithm, job.federation.server);
+  if (job.statistics.is_on) {
+    // The sum of the updates, and not their mean.
+    algorithm.server_step = [](ServerRound& round) {
+      return AverageStep{static_cast<double>(round.counts.updates)}(round);
+    };
+  }
   if (job.strategy.has("aggregate")) {
     // A driver that has the strategy gives the coordinator its step with each tick.
     algorithm.server_step = [name = job.strategy.name](ServerRound&) -> Status {
@@ -253,6 +261,7 @@ Result<Job> job_from_tree(const Tree& tree, const JobContext& context) {
   if (!job.has("simulation.split") && !job.data.device_column.empty() && !job.simulation.examples_per_device)
     job.simulation.split = SplitKind::kColumn;
   prefer_overridden_length(job);
+  ask_whole_fleet(job);
   RP_TRY(reader.check_conditions());
   RP_TRY(settle(job));
   if (job.name.empty()) job.name = context.source.empty() ? "job" : fs::path(context.source).stem().string();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/job/access_keys.h"
+#include "host/job/statistics_rules.h"
 
 namespace redpoll {
 namespace {
@@ -40,6 +41,9 @@ bool reaches_flare_devices(const Job& job, const std::string& key) {
 
 // The end of a sentence; null for a key that this job can change.
 const char* why_fixed(const Job& job, const std::string& key) {
+  if (job.statistics.is_on && (is_training_key(key) || is_among(key, {"statistics.", "data.", "privacy."}))) {
+    return "in a statistics job, whose result and guarantee rest on one round of like sums. Submit a new job";
+  }
   if (job.privacy.is_on && is_among(key, {"robustness.", "evaluation.devices"}))
     return "in a job with [privacy], which cannot have it";
   if (job.serving.flare && key.starts_with("local.") && !reaches_flare_devices(job, key)) {

@@ -3,6 +3,7 @@
 #include "device/data/transforms.h"
 #include "host/job/device_classes.h"
 #include "host/job/eligibility.h"
+#include "host/job/statistics_columns.h"
 
 namespace redpoll {
 namespace {
@@ -70,6 +71,8 @@ OptionList options_of(Job& job) {
       {"private_from", TextField{&job.private_from}},
 
       {"data.transforms", TreeField{&components.transforms, check_transforms}},
+      {"data.statistics", TextField{&job.data_statistics, TextKind::kPath}},
+      {"data.class_weights", ChoiceField(&job.class_weights)},
 
       {"federation.mode", ChoiceField(&federation.mode)},
       {"federation.algorithm", ChoiceField(&federation.algorithm)},
@@ -185,6 +188,7 @@ OptionList options_of(Job& job) {
   };
   append_options(keys, "federation.", options_of(federation.server));
   append_options(keys, "data.", options_of(job.data));
+  append_options(keys, "statistics.", options_of(job.statistics));
   append_options(keys, "local.", options_of(job.local));
   append_options(keys, "local.", options_of(job.local.schedule));
   keys.push_back({"local.ditto_lambda", NumberField{&job.local.ditto_lambda, kNonNegative},

@@ -8,6 +8,7 @@
 #include "host/job/algorithm_rules.h"
 #include "host/job/schedule.h"
 #include "host/job/scores.h"
+#include "host/job/statistics_rules.h"
 
 namespace redpoll {
 namespace {
@@ -33,7 +34,7 @@ Status check_privacy(const Job& job) {
   return refuse(
       job,
       {
-          {!job.has("privacy.clip_norm"), "privacy.clip_norm",
+          {privacy.clip_norm == 0, "privacy.clip_norm",
            "is missing: without a bound on each update, no noise hides it"},
           {!job.has("privacy.delta"), "privacy.delta",
            "is missing: it should be well below one over the number of devices, such as 1e-6"},
@@ -71,7 +72,8 @@ Status settle_masking(Job& job) {
   const bool is_narrow = job.compression.upload != Compression::kNone;
   if (!job.has("masking.threshold"))
     masking.threshold = std::max<int64_t>(2, federation.updates_per_round / 2);
-  if (!job.has("federation.min_updates")) federation.min_updates = masking.threshold;
+  if (!job.has("federation.min_updates"))
+    federation.min_updates = std::max(federation.min_updates, masking.threshold);
   if (!job.has("masking.adds_noise")) masking.adds_noise = job.privacy.is_on && job.format > 2;
   if (!masking.public_key.empty())
     RP_TRY(key_from_hex(masking.public_key).within(job.location_of("masking.public_key")));
@@ -219,6 +221,7 @@ Result<Job> settle_again(Job job, Job fresh) {
   fresh.serving.flare = job.serving.flare;
   fresh.privacy.is_on = job.privacy.is_on;
   fresh.masking.is_on = job.masking.is_on;
+  fresh.statistics.is_on = job.statistics.is_on;
   const OptionList given = options_of(job);
   const OptionList keys = options_of(fresh);
   for (size_t i = 0; i < keys.size(); ++i) {
@@ -237,6 +240,7 @@ Status settle(Job& job) {
   const ServerOptimizer usual = default_server_optimizer(server.rule);
   if (!job.has("federation.server_learning_rate")) server.learning_rate = usual.learning_rate;
   if (!job.has("federation.server_beta1")) server.beta1 = usual.beta1;
+  RP_TRY(settle_statistics(job));
   settle_algorithm(job);
   RP_TRY(settle_rounds(job));
   return settle_protection(job);
@@ -271,6 +275,9 @@ Status check_protection_for_serving(const Job& job) {
                           "Leave it out, and the job uses DP-FTRL"},
                          {job.privacy.noise == NoiseSource::kSeeded, "privacy.noise",
                           "is 'seeded', which gives no privacy, and is only for simulations"},
+                         {job.statistics.is_on && !job.has("federation.updates_per_round"),
+                          "federation.updates_per_round",
+                          "is missing: a statistics job on a server must say how many devices to wait for"},
                          {job.masking.is_on && job.masking.unmasker.empty(), "masking.unmasker",
                           "is missing: give the URL of a `redpoll unmasker`"},
                          {job.masking.is_on && job.masking.public_key.empty(), "masking.public_key",

@@ -54,6 +54,7 @@ Tree tree_of(const Job& job) {
   }
   if (job.serving.flare) table_named(root, "flare");
   if (job.masking.is_on) table_named(root, "masking");
+  if (job.statistics.is_on) table_named(root, "statistics");
   return root;
 }
 

@@ -1,1 +1,1 @@
-redpoll_layer(setup USES coordinator readers)
+redpoll_layer(setup USES coordinator readers statistics)

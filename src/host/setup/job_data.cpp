@@ -68,7 +68,7 @@ Status describe_by_keys(const Job& job, SharedDatasets evaluation, std::shared_p
                      ? " may not measure the training data of a job with [privacy]; give "
                        "evaluation.data that is apart from it"
                      : " needs examples to measure; give simulation.data or evaluation.data",
-                 ", or state the scale, as in ",
+                 ", or the result of a statistics job as data.statistics, or state the scale, as in ",
                  lacks_inputs ? "data.mean = [40, 0.5] and data.deviation = [12, 0.1]"
                               : "data.target_mean = 2000 and data.target_deviation = 500");
 }

@@ -12,6 +12,8 @@
 #include "host/readers/description.h"
 #include "host/setup/job_data.h"
 #include "host/setup/redraw.h"
+#include "host/statistics/sums_model.h"
+#include "host/statistics/supply.h"
 
 namespace redpoll {
 namespace {
@@ -77,6 +79,10 @@ Status load_initial_weights(const Job& job, Model& model) {
   return {};
 }
 
+Status take_statistics(const Job& job, Model& model) {
+  return supply_statistics(job, RP_TRY(load_statistics(job.data_statistics)), model);
+}
+
 Status prepare_for_algorithm(const Job& job, Model& model) {
   const Algorithm algorithm = algorithm_of(job);
   if (algorithm.prepare_model != nullptr) {
@@ -112,6 +118,10 @@ Status start_blocks_at_shared_tensors(Model& model) {
 
 Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional<Model> given,
                                                    const Strategy* strategy) {
+  if (job.statistics.is_on) {
+    if (given) return invalid("a job with [statistics] takes no model");
+    return std::make_shared<const Model>(RP_TRY(statistics_model(job)));
+  }
   if (!given && job.model.empty()) {
     return invalid(job.location_of("model"),
                    " is missing: name a model file, or one such as \"builtin:lenet\"");
@@ -138,6 +148,8 @@ Result<std::shared_ptr<const Model>> prepare_model(const Job& job, std::optional
     RP_TRY(redraw_weights(model, static_cast<uint64_t>(job.seed)).within(job.location_of("redraw_weights")));
   if (!job.initial_weights.empty()) RP_TRY(load_initial_weights(job, model));
   RP_TRY(check_finite(model, layout).within(job.initial_weights.empty() ? name : job.initial_weights));
+  if (!job.data_statistics.empty())
+    RP_TRY(take_statistics(job, model).within(job.location_of("data.statistics")));
   if (!job.private_layers.empty())
     RP_TRY(set_private(model, job.private_layers).within(job.location_of("private")));
   RP_TRY(prepare_for_algorithm(job, model));

@@ -22,6 +22,7 @@
 #include "host/simulator/output/run_folder.h"
 #include "host/simulator/rounds/scoring.h"
 #include "host/simulator/rounds/secrets.h"
+#include "host/statistics/result.h"
 
 namespace redpoll {
 namespace {
@@ -483,6 +484,10 @@ Result<Simulation> simulate(const Job& given, SimulationOptions options) {
       result.stopped->message = text("interrupted after round ", result.rounds());
     // With no round done there is nothing to keep, and an earlier run in the folder is left alone.
     if (result.rounds() == 0) return *result.stopped;
+  }
+  if (job.statistics.is_on && result.rounds() > 0) {
+    result.statistics = RP_TRY(
+        statistics_result(setup.job, result.model, setup.aggregation.privacy, result.metrics.back().updates));
   }
   result.model_sha256 = weights_sha256(result.model);
   if (!folder) return result;

@@ -63,6 +63,7 @@ struct Simulation {
   double seconds = 0;
   std::optional<bool> reached_target;  // absent if the job has none
   Tree privacy;                        // what it has spent; null without [privacy]
+  Tree statistics;                     // the result of a job with [statistics]; else null
   PrivateLayers private_layers;        // only on the first rank
   int64_t ranks = 1;
   Tree details;  // for the report, if there is a run folder

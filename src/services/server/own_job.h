@@ -13,6 +13,7 @@ namespace redpoll {
 struct JobEnding {
   std::string status;   // "finished", "cancelled" or "gave_up"
   Result<Model> model;  // the last version, as a download gives it
+  Tree statistics;      // the result of a statistics job; else null
 };
 
 struct OwnJob {

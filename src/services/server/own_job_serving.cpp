@@ -3,6 +3,7 @@
 #include "device/formats/privacy_stamp.h"
 #include "services/server/core/columns.h"
 #include "services/server/core/scoring_backlog.h"
+#include "services/server/core/served_statistics.h"
 
 namespace redpoll {
 namespace {
@@ -51,7 +52,7 @@ struct EndWatch {
     if (has_work_left(*job) || is_being_fetched(*job, now)) return idle_since.reset();
     if (!idle_since) idle_since = now;
     if (std::chrono::abs(now - *idle_since) < kTimeToHear) return;
-    JobEnding ending{std::string(name_of(job->state().phase)), last_model(*job)};
+    JobEnding ending{std::string(name_of(job->state().phase)), last_model(*job), served_statistics(*job)};
     if (!jobs.is_doomed()) std::exchange(on_end, nullptr)(std::move(ending));
   }
 };

@@ -198,6 +198,26 @@ def components(folder, most):
     check_edge(attempt, most, f"limited to {most} components")
 
 
+@row("A job: Sums in a statistics job")
+def sums_of_statistics(folder, most):
+    def attempt(count):
+        # The count, 19 numbers of 1,000 sums each, and a label.
+        statistics = {"shape": [19], "bounds": {"input": [0, 1]}, "bins": 995}
+        job = {"statistics": statistics, "data": {"classes": list(range(count - 19_003))}}
+        return checking(folder, json.dumps(job), "a.json")
+
+    check_edge(attempt, most, f"the limit of {most} sums")
+
+
+@row("A job: The file of data.statistics")
+def file_of_statistics(folder, most):
+    def attempt(size):
+        write(folder / "a.json", "{}".ljust(size))
+        return checking(folder, f'{XOR}data.statistics = "a.json"')
+
+    check_edge(attempt, most, f"limit of {most} bytes")
+
+
 @row("A job: data.transforms")
 def transforms(folder, most):
     def attempt(count):

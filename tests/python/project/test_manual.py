@@ -30,6 +30,17 @@ from manual import DOCS, PAGES, Terminal, block, blocks, tokens
 from serving import BINARY, write_job
 
 RUN_ELSEWHERE = {
+    "test_the_guide_to_statistics_can_be_followed": {
+        "statistics.md": [
+            "[masking]",
+            "prepare.py",
+            "shape",
+            "updates_per_round",
+            "job download",
+            "class_weights",
+            "runs/train",
+        ]
+    },
     "test_the_guide_to_steering_can_be_followed": {"steering.md": ["redpoll job set", "redpoll.Admin"]},
     "test_the_guide_to_serving_a_strategy_can_be_followed": {
         "serve-strategy.md": ["class Damped", "block=False"]

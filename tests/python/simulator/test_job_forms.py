@@ -193,6 +193,16 @@ JOBS = {
         clip_learning_rate = 0.4
     """,
     "ditto": "federation.algorithm = 'ditto'\nfederation.population = 9\nlocal.ditto_lambda = 2",
+    "measuring": """
+        data.classes = ["no", "yes"]
+        [statistics]
+        bounds = { input = [-1, 2.5] }
+        shape = [3, 4, 4]
+        quantiles = [0.25, 0.75]
+        bins = 7
+        weight_cap = 9
+    """,
+    "measured": "data.statistics = 'runs/first'\ndata.class_weights = 'balanced'",
     "steps": "local.steps = 4",
     "strategy": "strategy.name = 'Mine'\nstrategy.hooks = ['train', 'select']",
     "masked range": "masking.range = 1e6",

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/utf8.h"
+#include "device/data/gap_marks.h"
 #include "device/data/scaling.h"
 
 namespace redpoll {
@@ -127,6 +128,7 @@ Status FeatureReader::add(std::span<const Cell> row) {
     if (is_gap_in(column, cell)) {
       if (column.gaps++ == 0) column.first_gap = context_.locate(column.column);
       if (kind == FeatureKind::kTime) column.times.add_gap();
+      if (kind == FeatureKind::kCategory && is_for_statistics(model_)) value = kGapMark;
     } else if (kind == FeatureKind::kCategory) {
       value = RP_TRY(category_of(column, cell));
     } else if (kind == FeatureKind::kTime) {
@@ -208,9 +210,10 @@ Status FeatureReader::choose_fill(ColumnState& column, FeatureSlice slice) const
   if (column.gaps == 0) return {};
   if (!fill) {
     return invalid(column.first_gap, ": the value is missing, and the model remembers no mean to fill in",
-                   context_.is_private ? R"(; a job with [privacy] takes none from its training data. Give )"
-                                         R"(evaluation.data, state data.mean, or set data.missing = "skip")"
-                                       : "");
+                   context_.is_private
+                       ? R"(; a job with [privacy] takes none from its training data. Give )"
+                         R"(evaluation.data, data.statistics or data.mean, or set data.missing = "skip")"
+                       : "");
   }
   column.fill = *fill;
   column.is_large = column.is_large || (feature.kind == FeatureKind::kNumber && loses_digits(*fill));
@@ -228,7 +231,10 @@ void FeatureReader::write(size_t input, std::span<const FeatureSlice> slices, Te
       if (feature.input != input) continue;
       Number* const to = row + slices[i].offset;
       if (feature.kind == FeatureKind::kCategory) {
-        if (std::isnan(*value)) continue;
+        if constexpr (!std::is_integral_v<Number>) {
+          if (*value == kGapMark) *to = kGapMark;
+        }
+        if (!(*value >= 0)) continue;
         const int32_t number = column.sorted[static_cast<size_t>(*value)];
         to[slices[i].is_one_hot ? number : 0] = static_cast<Number>(slices[i].is_one_hot ? 1 : number);
       } else if constexpr (std::is_integral_v<Number>) {
@@ -286,6 +292,7 @@ Result<FeatureReader::Finished> FeatureReader::finish(uint64_t max_bytes) {
   }
 
   constexpr size_t kShown = 8;
+  if (is_for_statistics(model_)) return finished;  // whose result counts both
   if (!gaps.empty()) {
     finished.warnings.push_back(
         text(finished.filled, " missing ", finished.filled == 1 ? "cell was" : "cells were",

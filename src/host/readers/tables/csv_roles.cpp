@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/data/gap_marks.h"
 #include "host/readers/description.h"
 
 namespace redpoll {
@@ -113,7 +114,8 @@ class RoleChooser {
   }
 
   Status find_named_features() {
-    if (!options_.features.empty()) return find_listed_features();
+    // A statistics job's model has the listed ones, and the label too.
+    if (!options_.features.empty() && !is_for_statistics(request_.model)) return find_listed_features();
     if (!has_header()) return {};
     if (known_.features.empty() && inputs_.size() > 1) return find_columns_of_inputs();
     if (!have_names(known_.features)) return {};

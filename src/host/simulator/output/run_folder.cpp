@@ -13,6 +13,7 @@
 #include "host/interop/adapter.h"
 #include "host/interop/model_io.h"
 #include "host/simulator/output/report.h"
+#include "host/statistics/result.h"
 
 namespace redpoll {
 namespace {
@@ -115,6 +116,8 @@ Tree summary_of(const Simulation& simulation) {
     if (entry.first != "accuracy" && entry.first != "loss") summary.push_back(std::move(entry));
   }
   summary.insert(summary.end(), last.custom.begin(), last.custom.end());
+  if (simulation.statistics.as<Tree::Table>() != nullptr)
+    summary.emplace_back("statistics", simulation.statistics);
   if (simulation.stopped) summary.emplace_back("error", simulation.stopped->message);
   return summary;
 }
@@ -185,6 +188,11 @@ Status RunFolder::write(const Simulation& simulation) const {
     ::unlink(file("private.safetensors").c_str());
   } else {
     RP_TRY(simulation.private_layers.write(file("private.safetensors")));
+  }
+  if (simulation.statistics.as<Tree::Table>() == nullptr) {
+    ::unlink(file(kStatisticsFile).c_str());
+  } else {
+    RP_TRY(write_file(file(kStatisticsFile), bytes_of(to_json(simulation.statistics) + '\n')));
   }
 
   RunRecord record{simulation.name, summary_of(simulation), simulation.details};

@@ -85,6 +85,8 @@ Result<bool> check_change(ServedJob& job, const Job& wanted) {
 }
 
 Status check_rollback(const ServedJob& job) {
+  if (job.job().statistics.is_on)
+    return invalid("a statistics job has one round, which cannot be taken back; submit a new job");
   if (job.is_stopped_by_damage() || job.damage().to_job()) return job.damage().error();
   return check_round_can_be_dropped(job);
 }

@@ -7,6 +7,7 @@
 #include "services/server/core/columns.h"
 #include "services/server/core/publication.h"
 #include "services/server/core/scoring_backlog.h"
+#include "services/server/core/served_statistics.h"
 
 namespace redpoll::admin {
 namespace {
@@ -229,6 +230,7 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
   Tree::Table view = summary_of(job, jobs, now);
   view.insert(view.end(), details.begin(), details.end());
   add_funnel(view, job.store());
+  if (settings.statistics.is_on) view.emplace_back("statistics", served_statistics(job));
   return view;
 }
 

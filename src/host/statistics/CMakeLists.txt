@@ -1,0 +1,1 @@
+redpoll_layer(statistics USES privacy readers)
