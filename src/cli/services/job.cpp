@@ -219,7 +219,7 @@ Result<Report> download_statistics(const JobOptions& options) {
         options.out,
         ": only a statistics job's result is saved as .json, and a model as .redpoll, .safetensors or .pte");
   if (status.find_non_null("statistics") == nullptr)
-    return invalid(quote(options.job), " has no result yet. ", text_at(status, "explanation"));
+    return invalid(quote(options.job), " has no result. ", text_at(status, "explanation"));
   const std::string json = to_json(tree_at(status, "statistics")) + '\n';
   RP_TRY(write_file(options.out, bytes_of(json)));
   return Report{

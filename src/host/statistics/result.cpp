@@ -133,6 +133,8 @@ Result<Tree> statistics_result(const Job& job, const Model& model, const std::op
       model.state[0].value.size() != std::ssize(layout.factors))
     return invalid("the model does not hold the sums of this job's [statistics]");
   const Tensor& stored = model.state[0].value;
+  if (std::ranges::count(stored.as<float>(), 0.0F) == stored.size())
+    return invalid("the job's round was left out, so there are no statistics");
   const std::vector<NoisySum> sums = sums_in(job, stored, layout, plan ? plan->noise_multiplier : 0);
   Tree::List results;
   for (size_t i = 0; i < columns.size(); ++i)

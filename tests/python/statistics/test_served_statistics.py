@@ -75,7 +75,7 @@ def test_a_table_job_runs_on_a_server_without_data_from_statistics_to_prediction
         protection |= {"privacy.delta": 1e-6, "privacy.noise_multiplier": 0.03}
         measuring = admin.submit(job_file(SERVED | protection))
         assert admin.status("measure").statistics is None
-        with pytest.raises(ValueError, match="has no result yet"):
+        with pytest.raises(ValueError, match="has no result"):
             admin.download("measure", "statistics.json")
         run_fleet(tmp_path, server.url, "measure")
         result = admin.status("measure", wait=True).statistics

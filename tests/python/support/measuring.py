@@ -16,7 +16,7 @@ MEASURE = {
 
 
 def customers(users, rows, seed=0):
-    """Users differ in size. Some incomes are missing or out of bounds, and some cities missing or unlisted."""
+    """Users differ in size. Some incomes are missing or out of bounds, and cities missing or unlisted."""
     random = np.random.default_rng(seed)
     user = np.concatenate([np.arange(users), (users * random.random(rows - users) ** 2).astype(int)])
     age = random.integers(15, 70, rows) + user % 20

@@ -5,7 +5,8 @@
 
 namespace redpoll {
 
-/// Null for a job that trains, until the round has closed, and while its version cannot be read.
+/// Null for a job that trains, until the round has closed, if it was left out, and while its version cannot
+/// be read.
 Tree served_statistics(ServedJob& job);
 
 }  // namespace redpoll
