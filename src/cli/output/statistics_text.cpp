@@ -98,8 +98,9 @@ std::string statistics_text(const Tree& summary) {
   if (result.find("columns") == nullptr) return "";
   const int64_t cap = count_at(result, "weight_cap");
   PrintedRows rows;
-  add_estimate(rows, cap == 0 ? "examples" : text("examples, up to ", grouped(cap), " of each device"),
-               tree_at(result, "count"), count_text);
+  const std::string capped =
+      cap == 1 ? "devices with examples" : text("examples, up to ", grouped(cap), " of each device");
+  add_estimate(rows, cap == 0 ? "examples" : capped, tree_at(result, "count"), count_text);
   std::string output =
       text("\nStatistics over ", counted(count_at(result, "devices"), "device"),
            cap == 1 ? ", which weigh the same" : "",

@@ -46,7 +46,7 @@ def rows_of(user):
 def in_python(url, job, user, **options):
     """Odd users give a list of dicts, and even ones a data frame."""
     rows = rows_of(user).to_dict("records") if user % 2 else rows_of(user)
-    return device.run(url, job, rows, state=f"device-{user}", longest_wait="20ms", **options)
+    return device.run(url, job, rows, state=f"device-{user}", longest_wait=0.02, **options)
 
 
 def run_fleet(folder, url, job, users=range(DEVICES)):

@@ -14,6 +14,7 @@ from measuring import BOUNDS, CITIES, CLASSES, MEASURE, column, customers, value
 from serving import BINARY
 
 SEEDED = {"privacy.epsilon": 2, "privacy.delta": 1e-6, "privacy.noise": "seeded"}
+pytestmark = pytest.mark.filterwarnings("ignore:the noise follows")
 
 
 def measure(table, **keys):
@@ -94,7 +95,6 @@ def test_error_bars_hold_the_truth_in_95_of_100_runs(keys):
             kind = [step for step in path if isinstance(step, str)][-1]
             hits[kind].append(at(result, path)["low"] - 1e-9 <= truth <= at(result, path)["high"] + 1e-9)
     coverage = {kind: np.mean(held) for kind, held in hits.items()}
-    print(coverage)
     assert coverage.pop("quantiles") >= 0.95
     # Each kind has at least 300 trials, so 0.04 is over three standard errors.
     for kind, share in coverage.items():
