@@ -148,7 +148,7 @@ TEST(BltFit, NeverChanges) {
       all += to_json(Tree::List{blt.decays, blt.scales});
     }
   }
-  EXPECT_EQ(crc32_of(bytes_of(all)), 0U);
+  EXPECT_EQ(crc32_of(bytes_of(all)), 1122793300U);
 }
 
 Key seed_of(int64_t round) { return Key{static_cast<unsigned char>(round)}; }
@@ -196,7 +196,7 @@ TEST(BltNoise, NeverChangesForASeed) {
   NoiseBuffers buffers;
   for (int64_t round = 1; round <= 3; ++round)
     ASSERT_TRUE(add_blt_noise(sums, 123'456'789, blt, round, seed_of(round), buffers).ok());
-  EXPECT_EQ(crc32_of(std::as_bytes(std::span(sums))), 0U);
+  EXPECT_EQ(crc32_of(std::as_bytes(std::span(sums))), 3080939298U);
   const std::vector<int64_t> before = sums;
   buffers.pop_back();
   EXPECT_FALSE(add_blt_noise(sums, 123'456'789, blt, 4, seed_of(4), buffers).ok());

@@ -13,6 +13,7 @@ from torch import nn
 
 import redpoll
 from command import Command, settings, write_images, write_points
+from correlated import running_noise
 from devices import running
 from serving import Device, Server, wait_for, write_job
 
@@ -54,7 +55,9 @@ def test_epsilon_is_googles(cli, noise, size, rounds, delta):
 
 
 def test_without_sampling_the_noise_for_a_budget_is_that_of_the_trees_nodes(cli):
-    plan = cli.json("privacy", "job.toml", *settings(privacy={"epsilon": 3, "max_participations": 1}))
+    plan = cli.json(
+        "privacy", "job.toml", *settings(privacy={"epsilon": 3, "max_participations": 1, "mechanism": "tree"})
+    )
     assert googles_epsilon(plan["noise_multiplier"], 1, plan["tree_height"] + 1, 1e-6) == pytest.approx(
         3, rel=0.003
     )
@@ -67,21 +70,17 @@ def flat(weights):
 
 
 @pytest.mark.parametrize(
-    ("keys", "nodes"),
+    "keys",
     [
-        ({"privacy": {"sampling": "poisson"}}, 31),
-        ({"privacy": {"max_participations": 1}}, None),
-        (
-            {
-                "privacy": {"max_participations": 1},
-                "masking": {"adds_noise": "true"},
-                "compression": {"upload": "fp16"},
-            },
-            None,
+        {"privacy": {"sampling": "poisson"}},
+        *(
+            {"privacy": {"max_participations": 1, "mechanism": mechanism}} | more
+            for mechanism in ("blt", "tree")
+            for more in ({}, {"masking": {"threshold": 2}, "compression": {"upload": "fp16"}})
         ),
     ],
 )
-def test_a_simulated_model_has_the_stated_noise_and_new_noise_each_time(cli, tmp_path, keys, nodes):
+def test_a_simulated_model_has_the_stated_noise_and_new_noise_each_time(cli, tmp_path, keys):
     images = write_images(tmp_path, np.zeros((100, 28, 28)), np.arange(100) % 10)
     job = 'model = "builtin:lenet"\n[local]\nlearning_rate = 0\n'
     job += f'[simulation]\ndata = "{images}"\ndevices = 100\n'
@@ -90,10 +89,10 @@ def test_a_simulated_model_has_the_stated_noise_and_new_noise_each_time(cli, tmp
     for out in "ab":
         privacy = cli.json("simulate", "job.toml", "--out", out, *settings(**keys))["privacy"]
         ends.append(flat(load_file(tmp_path / out / "model.safetensors")))
-    if nodes is None:
-        assert privacy["tree_height"] > 0
-        nodes = (31 >> privacy["tree_height"]) + privacy["tree_height"]
-    assert np.std(ends[0] - ends[1]) == pytest.approx(0.3 * 0.5 / 2 * (2 * nodes) ** 0.5, rel=0.02)
+    assert privacy["mechanism"] == keys["privacy"].get("mechanism")
+    expected = running_noise(privacy, 31)[-1]
+    assert (expected < 0.3 * 31**0.5 * 0.7) == (privacy["mechanism"] is not None)
+    assert np.std(ends[0] - ends[1]) == pytest.approx(expected * 0.5 / 2 * 2**0.5, rel=0.02)
 
 
 def test_seeded_noise_repeats_also_across_a_resumption_and_claims_nothing(cli, tmp_path):
@@ -158,7 +157,7 @@ def served(tmp_path, model, federation, privacy):
 
 
 def test_a_server_adds_the_trees_noise_once_whatever_is_killed(tmp_path):
-    privacy = "noise_multiplier = 2\nmax_participations = 1"
+    privacy = 'noise_multiplier = 2\nmax_participations = 1\nmechanism = "tree"'
     with served(tmp_path, "lenet", "concurrency = 1\nrounds = 64", privacy) as server:
         versions = []
         for number in range(6):

@@ -121,8 +121,9 @@ def interrupted(out, job):
 
 def secrets_in(folder):
     with open(f"{folder}/checkpoint.bin", "rb") as file:
-        about = json.loads(load(file.read()[:-4])["about"].tobytes())
-    return about["secret"], about["state"]["noise_seeds"]
+        content = load(file.read()[:-4])
+    about = json.loads(content["about"].tobytes())
+    return about["secret"], about["state"]["noise_seeds"], len(content.get("noise", ""))
 
 
 @pytest.mark.parametrize("sampling", ["none", "poisson"])
@@ -143,7 +144,7 @@ def test_copies_of_a_checkpoint_release_the_same_and_the_last_holds_no_secret(cl
     assert secrets_in("run")[0] != secrets_in("copy")[0]
     ends = [redpoll.simulate(job, data=users(40), out=out, resume=True) for out in ("run", "copy", "other")]
     assert ends[0].model_sha256 == ends[1].model_sha256 != ends[2].model_sha256
-    assert secrets_in("run") == (None, "")
+    assert secrets_in("run") == (None, "", 0)
 
 
 FLEET = '[simulation]\ndata = "points.csv"\n'
@@ -324,7 +325,7 @@ def test_a_package_of_an_earlier_command_does_not_get_its_defaults(cli, tmp_path
     assert json.loads(packages[2]["definition"].tobytes())["format"] == 2
 
 
-LIMITS = ("noise_multiplier", "max_participations", "min_separation", "tree_height")
+LIMITS = ("noise_multiplier", "max_participations", "min_separation", "blt")
 
 
 def limits(report):
@@ -339,7 +340,7 @@ def test_the_default_limits_follow_from_the_real_fleet(cli, tmp_path):
     run = cli.json("simulate", "job.toml", "--out", "run")
     expected = limits(run)
     assert (run["devices"], expected["min_separation"], expected["max_participations"]) == (40, 16, 2)
-    assert expected["tree_height"] > 0
+    assert expected["blt"]["decays"]
     assert (
         limits(cli.json("check", "job.toml"))
         == limits({"privacy": cli.json("privacy", "job.toml")})

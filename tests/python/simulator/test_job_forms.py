@@ -169,12 +169,13 @@ JOBS = {
         noise_multiplier = 3
         max_participations = 4
         min_separation = 5
+        mechanism = "tree"
         noise = "seeded"
         [masking]
         unmasker = "https://unmasker.example.org"
         public_key = "0101010101010101010101010101010101010101010101010101010101010101"
         threshold = 7
-        adds_noise = true
+        adds_noise = false
         [compression]
         upload = "int8"
         range = 0.5

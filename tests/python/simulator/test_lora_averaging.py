@@ -13,6 +13,7 @@ from torch.nn import functional
 
 import redpoll
 from command import Command, settings
+from correlated import running_noise
 from devices import running
 from masking import Unmasker
 from redpoll.device import Runner
@@ -154,10 +155,12 @@ def test_dp_ftrls_noise_still_cancels():
     job = {"federation": {"rounds": 64, "concurrency": 1}, "local.learning_rate": 1e-30, "privacy": PRIVACY}
     users = dict.fromkeys(range(100), USERS[0])
     result = redpoll.simulate(job | {"federation.algorithm": "fedsvd"}, model=model, data=users)
-    blocks = 64 >> result.privacy["tree_height"]
-    assert blocks <= 8
+    block = result.privacy["blt"]["block"]
+    assert 8 <= block < 64
+    within = running_noise(result.privacy, block)
+    noise = (64 // block * within[-1] ** 2 + (within[64 % block - 1] ** 2 if 64 % block else 0)) ** 0.5
     ((a, b),) = pairs_in(state_of(result.model))
-    assert b.std().item() == pytest.approx(0.1 * blocks**0.5, rel=0.05)  # of one node for each block
+    assert b.std().item() == pytest.approx(PRIVACY["clip_norm"] * noise, rel=0.05)
     gram = b.T @ b
     torch.testing.assert_close(gram, gram.diag().sort(descending=True).values.diag(), atol=1e-3, rtol=0)
     assert not torch.allclose(a, next(pairs_in(state_of(model)))[0], atol=0.1)
