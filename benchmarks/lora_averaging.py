@@ -78,8 +78,9 @@ def job_of(algorithm: str, rate: float, seed: int) -> dict[str, Any]:
 
 
 def noise_for_epsilon() -> float:
-    """DP-FTRL's multiplier for these rounds. It depends on the share of devices in each, not on the model."""
-    job = job_of("fedavg", 0.1, 0) | {"privacy": {"clip_norm": 1, "epsilon": EPSILON, "delta": DELTA}}
+    """The tree's multiplier for these rounds. Unlike a BLT's, it is the same for each algorithm."""
+    privacy = {"clip_norm": 1, "epsilon": EPSILON, "delta": DELTA, "mechanism": "tree"}
+    job = job_of("fedavg", 0.1, 0) | {"privacy": privacy}
     points = torch.rand(16 * DEVICES, 2), torch.randint(2, (16 * DEVICES,))
     spend = redpoll.simulate(job, model=redpoll.load("builtin:xor"), data=points).privacy
     assert spend is not None
@@ -101,7 +102,7 @@ class Trials:
             sent = sum(trained[name].size for name in trained if algorithm == "fedavg" or "lora_B" in name)
             # Adam's four steps move each number by up to four times the rate.
             privacy = {"clip_norm": 2 * rate * sent**0.5, "delta": DELTA, "noise": "seeded"}
-            job["privacy"] = privacy | {"noise_multiplier": self.noise * COHORT / cohort}
+            job["privacy"] = privacy | {"mechanism": "tree", "noise_multiplier": self.noise * COHORT / cohort}
         model = redpoll.simulate(job, model=self.model, data=self.training, threads=1).model
         trainer = redpoll.Trainer(model)
         ids, labels = self.held_out

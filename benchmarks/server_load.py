@@ -26,6 +26,7 @@ from pathlib import Path
 import psutil
 
 import fleet
+import private_rounds
 import server_jobs
 from certificates import tls_flags, write_certificate
 from cluster import Postgres, Replica, replicas
@@ -378,6 +379,7 @@ PARTS = {
     "large": measure_large,
     "neighbours": server_jobs.measure_neighbours,
     "ended": server_jobs.measure_ended,
+    "private-rounds": private_rounds.measure_closing,
     "replica-jobs": server_jobs.measure_replica_jobs,
     "stock": measure_stock,
 }

@@ -1,4 +1,4 @@
-"""The BLT mechanism: against `jax-privacy` and Google's published one, and in the models that are released."""
+"""The BLT mechanism: against `jax-privacy` and Google's published one, and in released models."""
 
 import json
 import random
@@ -17,7 +17,7 @@ import redpoll
 from cluster import Postgres, RoundRobin, replicas
 from command import Command
 from correlated import running_noise, strategy_matrix, whitened
-from serving import Device, Server, write_job
+from serving import Device, Server, filled, write_job
 
 # McMahan, Xu and Zhang, 2024: four buffers, for a separation of 400.
 GOOGLES = {
@@ -93,13 +93,10 @@ def test_released_models_have_less_noise_than_googles_blt_leaves(tmp_path, round
     users = dict.fromkeys(range(rounds), (np.zeros((1, 100), np.float32), np.zeros(1, np.int64)))
     versions = []
 
-    class Watch(redpoll.Strategy):
-        def select(self, round, devices):
-            versions.append(round.weights["weight"].ravel().astype(np.float64))
-            return devices
+    def watch(round):
+        versions.append(round.weights["weight"].ravel().astype(np.float64))
 
-    result = redpoll.simulate(job, model=model, data=users, strategy=Watch())
-    versions.append(result.model.state_dict()["weight"].ravel())
+    result = redpoll.simulate(job, model=model, data=users, on_round=watch)
     measured = rms(np.array(versions[1:]) - versions[0])
     assert len(versions) == rounds + 1
     assert measured == pytest.approx(rms(running_noise(result.privacy, rounds)), rel=0.03)
@@ -116,10 +113,8 @@ def test_each_round_has_its_own_z_and_the_limits_hold_through_kills(tmp_path, mo
     rounds, most, apart = 12, 3, 3
     federation = f'mode = "{mode}"\nrounds = {rounds + 1}\nupdates_per_round = 2\nconcurrency = 4'
     limits = f"noise_multiplier = 2\nmax_participations = {most}\nmin_separation = {apart}"
-    job = write_job(
-        tmp_path,
-        f'model = "builtin:lenet"\n[devices]\naccess = "open"\n[federation]\n{federation}\n{PRIVACY}{limits}\n',
-    )
+    head = 'model = "builtin:lenet"\ndevices.access = "open"'
+    job = write_job(tmp_path, f"{head}\n[federation]\n{federation}\n{PRIVACY}{limits}\n")
     chance = random.Random(1)
     with ExitStack() as stack:
         if store == "folder":
@@ -135,11 +130,11 @@ def test_each_round_has_its_own_z_and_the_limits_hold_through_kills(tmp_path, mo
             for device in devices:
                 if device not in held and device.check_in().json["status"] == "task":
                     held[device] = task = device.task()
-                    weights = flat(device.weights(task))
-                    assert (versions.setdefault(task["version"], weights) == weights).all()
+                    weights = device.weights(task)
+                    assert (versions.setdefault(task["version"], flat(weights)) == flat(weights)).all()
             device = chance.choice(list(held))
             version = server.status()["version"]
-            if device.contribute(0.0, task=held.pop(device)).json["outcome"] == "accepted":
+            if device.upload(held.pop(device), filled(weights, 0.0), 1).json["outcome"] == "accepted":
                 turns.setdefault(device, []).append(version)
             if chance.random() < 0.25:
                 victim = chance.choice(group)

@@ -321,8 +321,8 @@ def test_a_package_of_an_earlier_command_does_not_get_its_defaults(cli, tmp_path
         assert "submit it with the server's release" in replies[0].json["error"]["message"]
         assert replies[1].status == 201
         formats, packages = stored_jobs(server)
-    assert formats == [2, 2, 2]
-    assert json.loads(packages[2]["definition"].tobytes())["format"] == 2
+    assert formats == [3, 3, 3]
+    assert json.loads(packages[2]["definition"].tobytes())["format"] == 3
 
 
 LIMITS = ("noise_multiplier", "max_participations", "min_separation", "blt")

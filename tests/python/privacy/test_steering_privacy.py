@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from command import Command
+from correlated import running_noise, strategy_matrix
 from masking import Unmasker
 from operating import xor_job
 from python_device import X, Y
@@ -17,7 +18,9 @@ from steering import ask, change, refusal, roll_back, setting, weights_at
 from test_privacy import googles_epsilon
 
 PRIVACY = "[privacy]\nclip_norm = 0.5\ndelta = 1e-6\n"
-TREE = f"{PRIVACY}noise_multiplier = 2\nmax_participations = 2\nmin_separation = 16\n"
+BLT = f"{PRIVACY}noise_multiplier = 2\nmax_participations = 2\nmin_separation = 16\n"
+TREE = f'{BLT}mechanism = "tree"\n'
+EITHER = pytest.mark.parametrize("more", [BLT, TREE], ids=["blt", "tree"])
 
 
 def spend(server):
@@ -34,11 +37,11 @@ def fresh_devices(server, count):
         assert Device(server, f"device-{server.status()['version']}").contribute(0).status == 200
 
 
-def test_rollbacks_leave_the_spend_of_every_round_as_it_is(tmp_path):
+@EITHER
+def test_rollbacks_leave_the_spend_of_every_round_as_it_is(tmp_path, more):
     def spends(name, rolls_back):
         (folder := tmp_path / name).mkdir()
-        with Server(folder, xor_job(folder, rounds=32, more=TREE)) as server:
-            assert spend(server)["tree_height"] == 3
+        with Server(folder, xor_job(folder, rounds=32, more=more)) as server:
             all_of_them = []
             for number in range(32):
                 fresh_devices(server, 1)
@@ -53,16 +56,35 @@ def test_rollbacks_leave_the_spend_of_every_round_as_it_is(tmp_path):
     assert spends("rolled back", True) == spends("straight", False)
 
 
-def test_the_trees_noise_still_cancels_across_rollbacks(tmp_path):
-    job = xor_job(tmp_path, rounds=32, more=TREE)
+@EITHER
+def test_the_noise_still_cancels_across_rollbacks(tmp_path, more):
+    job = xor_job(tmp_path, rounds=32, more=more)
     job.write_text(job.read_text().replace("builtin:xor", "builtin:lenet"))
     with Server(tmp_path, job) as server:
         first = weights_at(server, 0)
-        for number in range(1, 9):
+        for noise in running_noise(spend(server), 8):
             fresh_devices(server, 1)
             roll_back(server, "latest")
-            # A release has the noise of one node for each bit of its round's number.
-            assert (weights_at(server, "latest") - first).var() == pytest.approx(number.bit_count(), rel=0.05)
+            assert (weights_at(server, "latest") - first).std() == pytest.approx(0.5 * noise, rel=0.025)
+
+
+def test_more_rounds_begin_a_new_block_of_the_same_blt_and_count_it(tmp_path):
+    limits = "noise_multiplier = 2\nmax_participations = 2\nmin_separation = 3"
+    job = xor_job(tmp_path, rounds=4, more=f"{PRIVACY}{limits}")
+    job.write_text(job.read_text().replace("builtin:xor", "builtin:lenet"))
+    with Server(tmp_path, job) as server:
+        first = weights_at(server, 0)
+        fresh_devices(server, 4)
+        before = spend(server)
+        change(server, "federation.rounds=8")
+        fresh_devices(server, 4)
+        after = spend(server)
+        noise = (weights_at(server, "latest") - first).std()
+    assert after["blt"] == before["blt"] and after["blt"]["block"] == 4
+    assert noise == pytest.approx(0.5 * running_noise(after, 8)[-1], rel=0.025)
+    c = strategy_matrix(after, 8)
+    worst = max(((c[:, i] + c[:, j]) ** 2).sum() for i in range(8) for j in range(i + 3, 8))
+    assert googles_epsilon(2 / worst**0.5, 1, 1, 1e-6) * 0.999 <= after["epsilon"] < 1.2 * before["epsilon"]
 
 
 def test_a_rollback_is_no_round_of_a_devices_rest_and_gives_back_only_a_dropped_update(tmp_path):

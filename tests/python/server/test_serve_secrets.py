@@ -17,6 +17,7 @@ from operating import xor_job
 from serving import BINARY, Device, Server, wait_for
 from stored import SUM, on_disk, sql
 
+NOISE_BUFFERS = 5  # a kind of blob
 PRIVATE = "[privacy]\nclip_norm = 1\nepsilon = 8\ndelta = 1e-6\nmax_participations = 1"
 
 
@@ -70,13 +71,25 @@ def secrets_of_the_open_round(server):
     return keys + sums
 
 
-def noise_seeds(server):
+def noise_secrets(server):
+    buffers = sql(server, f"SELECT bytes FROM blobs WHERE kind = {NOISE_BUFFERS}")
     seeds = json.loads(sql(server, "SELECT summary FROM summaries")[0][0])["noise_seeds"]
-    return {seeds[at : at + 64].encode() for at in range(0, len(seeds), 64)}
+    return {seeds[at : at + 64].encode() for at in range(0, len(seeds), 64)} | {
+        blob[at : at + 32] for (blob,) in buffers for at in (0, len(blob) - 32)
+    }
 
 
-@pytest.mark.parametrize(("model", "more"), [("lenet", ""), ("xor", PRIVATE)], ids=["plain", "private"])
-def test_a_closed_round_leaves_no_sum_key_or_replaced_seed(tmp_path, model, more):
+@pytest.mark.parametrize(
+    ("model", "more", "replaced"),
+    [
+        ("lenet", "", 0),
+        ("xor", f'{PRIVATE}\nmechanism = "tree"', 3),
+        ("xor", PRIVATE, 6),
+        ("lenet", PRIVATE, 12),
+    ],
+    ids=["plain", "tree", "blt", "blt in two parts"],
+)
+def test_a_closed_round_leaves_no_sum_key_or_replaced_noise(tmp_path, model, more, replaced):
     job = xor_job(tmp_path, more=more, rounds=1000, concurrency=3)
     job.write_text(job.read_text().replace("xor", model))
     with Server(tmp_path, job) as server:
@@ -93,10 +106,12 @@ def test_a_closed_round_leaves_no_sum_key_or_replaced_seed(tmp_path, model, more
                 "all numbers of the sum are equal, and must not look so"
             )
             devices[2].contribute(2**-10)
-            seeds |= noise_seeds(server)
+            seeds |= noise_secrets(server)
             disk = on_disk(server)
-            assert [secret for secret in [*secrets, *(seeds - noise_seeds(server))] if secret in disk] == []
-        assert len(seeds - noise_seeds(server)) == (3 if more else 0)
+            assert [secret for secret in [*secrets, *(seeds - noise_secrets(server))] if secret in disk] == []
+        assert len(seeds - noise_secrets(server)) == replaced
+        server.job("cancel", "job")
+        assert [secret for secret in seeds if secret in on_disk(server)] == []
 
 
 @pytest.mark.parametrize("is_killed", [False, True])

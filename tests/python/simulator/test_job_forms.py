@@ -175,7 +175,7 @@ JOBS = {
         unmasker = "https://unmasker.example.org"
         public_key = "0101010101010101010101010101010101010101010101010101010101010101"
         threshold = 7
-        adds_noise = false
+        adds_noise = true
         [compression]
         upload = "int8"
         range = 0.5

@@ -152,13 +152,12 @@ def test_dora_goes_with_both_since_it_reads_only_the_product(algorithm, tmp_path
 
 def test_dp_ftrls_noise_still_cancels():
     model = exported(adapted(Net(width=512), r=8, target_modules=["conv"], modules_to_save=None), check=False)
-    job = {"federation": {"rounds": 64, "concurrency": 1}, "local.learning_rate": 1e-30, "privacy": PRIVACY}
+    job = {"federation": {"rounds": 60, "concurrency": 1}, "local.learning_rate": 1e-30}
+    job["privacy"] = PRIVACY | {"min_separation": 20}
     users = dict.fromkeys(range(100), USERS[0])
     result = redpoll.simulate(job | {"federation.algorithm": "fedsvd"}, model=model, data=users)
-    block = result.privacy["blt"]["block"]
-    assert 8 <= block < 64
-    within = running_noise(result.privacy, block)
-    noise = (64 // block * within[-1] ** 2 + (within[64 % block - 1] ** 2 if 64 % block else 0)) ** 0.5
+    assert result.privacy["blt"]["block"] == 20
+    noise = running_noise(result.privacy, 60)[-1]
     ((a, b),) = pairs_in(state_of(result.model))
     assert b.std().item() == pytest.approx(PRIVACY["clip_norm"] * noise, rel=0.05)
     gram = b.T @ b
