@@ -7,6 +7,8 @@ namespace redpoll {
 
 /// The key, in a model's metadata, that only a statistics job's model has.
 constexpr const char* kStatisticsKey = "redpoll.statistics";
+/// One that it has if its last feature is the label, and has classes.
+constexpr const char* kCountsClassesKey = "redpoll.statistics.classes";
 
 inline bool is_for_statistics(const Model* model) {
   return model != nullptr && model->metadata.contains(kStatisticsKey);

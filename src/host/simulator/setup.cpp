@@ -321,6 +321,8 @@ Result<Setup> set_up(const Job& job, InMemory given, FleetNeed need) {
       given.evaluation.empty() && job.evaluation.devices == 0) {
     return invalid(job.location_of("evaluation.every"), " has no effect without evaluation.data");
   }
+  if (job.statistics.is_on && (given.evaluation_table || !given.evaluation.empty()))
+    return invalid("a job with [statistics] has no model to score, and takes no evaluation_data");
   const bool has_data = given.data || !given.devices.empty() || !training_origin(job, given).source.empty();
   // A private job for a server may state the size of its fleet, which its limits follow from.
   const auto is_of_fleet = [&](const auto& origin) {

@@ -1,5 +1,7 @@
 #include "host/statistics/sums_model.h"
 
+#include <algorithm>
+
 #include "device/algorithms/statistics.h"
 #include "device/data/gap_marks.h"
 #include "engine/model/validate.h"
@@ -20,6 +22,7 @@ Result<Model> statistics_model(const Job& job) {
   Model model{.name = "statistics",
               .data = description_to_measure(job, RP_TRY(measured_columns(job))),
               .metadata = {{kStatisticsKey, "1"}}};
+  if (!job.data.classes.empty() && !model.data.features.empty()) model.metadata[kCountsClassesKey] = "1";
   const StatisticsLayout layout = statistics_layout(model.data, job.statistics.bins);
   const int64_t count = std::ssize(layout.factors);
   model.state.push_back({.name = kStatisticsSums, .value = Tensor(DType::kFloat32, {count})});
@@ -37,6 +40,22 @@ Result<Model> statistics_model(const Job& job) {
   program.outputs = {{OutputRole::kLoss, "loss", total, {}}};
   RP_TRY(validate(model).within(job.location_of("statistics")));
   return model;
+}
+
+Result<std::shared_ptr<const Dataset>> labelled_for_split(const Job& job,
+                                                          std::shared_ptr<const Dataset> dataset) {
+  const int64_t classes = std::ssize(job.data.classes);
+  const Shape& row = dataset->layout().columns[0].shape;
+  if (!job.statistics.is_on || !measured_shape(job).empty() || classes == 0 || element_count(row) < classes)
+    return dataset;
+  const Tensor inputs = RP_TRY(read_column(*dataset, 0, DType::kFloat32));
+  Tensor labels(DType::kInt64, {dataset->size()});
+  const float* end = inputs.as<float>().data();
+  for (int64_t& label : labels.as<int64_t>()) {
+    end += element_count(row);
+    label = std::find(end - classes, end, 1.0F) - (end - classes);
+  }
+  return dataset_in_memory({.name = dataset->name(), .data = {{labels}}, .targets = {{labels}}});
 }
 
 }  // namespace redpoll

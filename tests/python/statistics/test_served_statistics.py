@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -44,8 +45,12 @@ def rows_of(user):
 
 
 def in_python(url, job, user, **options):
-    """Odd users give a list of dicts, and even ones a data frame."""
+    """Users give a data frame, a list of dicts, or a store of those."""
     rows = rows_of(user).to_dict("records") if user % 2 else rows_of(user)
+    if user == 7:
+        with device.ExampleStore(tempfile.mkdtemp(dir=".")) as store:
+            store.extend(rows)
+            return device.run(url, job, store, state=f"device-{user}", longest_wait=0.02, **options)
     return device.run(url, job, rows, state=f"device-{user}", longest_wait=0.02, **options)
 
 

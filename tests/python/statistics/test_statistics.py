@@ -122,6 +122,26 @@ def test_a_column_that_nobody_has_gets_no_mean():
         assert income["missing"]["value"] > 0.9
 
 
+@pytest.mark.parametrize("form", ["frame", "csv"])
+def test_labels_that_are_numbers_stand_for_named_classes(form, tmp_path):
+    table = customers(40, 500)
+    numbered = table.assign(bought=(table["bought"] == "yes").astype(int))
+    numbered.to_csv(tmp_path / "table.csv", index=False)
+    keys, data = ({}, numbered) if form == "frame" else ({"simulation.data": tmp_path / "table.csv"}, None)
+    assert measure(data, **keys) == measure(table)
+
+
+def test_a_table_is_split_by_its_label():
+    table = customers(40, 1000)
+    keys = {
+        "simulation": {"split": "labels", "labels_per_device": 1, "devices": 10},
+        "statistics.weight_cap": 1,
+    }
+    bought = column(measure(table, **keys), "bought")
+    assert (table["bought"] == "yes").mean() < 0.3
+    assert values(bought["categories"], "count") == pytest.approx([5, 5])
+
+
 def test_times_and_large_numbers_keep_their_digits():
     random = np.random.default_rng(0)
     day = pd.Timestamp("2024-03-01") + pd.to_timedelta(random.integers(0, 10**7, 500), "s")
@@ -206,6 +226,14 @@ def test_the_command_prints_the_result_and_writes_it(tmp_path):
 def test_a_job_that_cannot_be_measured_is_refused_with_the_cause(keys, saying):
     with pytest.raises(ValueError, match=saying):
         measure(customers(40, 100), **keys)
+
+
+def test_there_is_no_model_to_give_or_to_score():
+    table = customers(40, 100)
+    with pytest.raises(ValueError, match="takes no evaluation_data"):
+        redpoll.simulate(MEASURE, data=table, evaluation_data=table)
+    with pytest.raises(ValueError, match="takes no model"):
+        redpoll.simulate(MEASURE, data=table, model=redpoll.simulate(MEASURE, data=table).model)
 
 
 def test_a_small_fleet_is_measured_only_if_the_job_says_so():

@@ -100,11 +100,18 @@ Result<double> FeatureReader::category_of(ColumnState& column, const Cell& cell)
   Names& categories = column.categories;
   const auto knows = [&](std::string_view name) { return categories.number_of(name).has_value(); };
   const size_t before = categories.list().size();
-  const std::optional<int32_t> number =
-      categories.number_of(RP_TRY(name_in(column.column, cell, context_, knows, name_buffer_)));
+  const std::string_view spelt = RP_TRY(name_in(column.column, cell, context_, knows, name_buffer_));
+  const std::optional<int32_t> number = categories.number_of(spelt);
   if (categories.list().size() > before) RP_TRY(check_new_category(column, cell));
   if (number) return *number;
   const auto is_number = [](const std::string& name) { return parse_number(name).has_value(); };
+  // As in training, the label 1 means the second class if the classes are names.
+  const bool is_label =
+      &column == &columns_.back() && model_ != nullptr && model_->metadata.contains(kCountsClassesKey);
+  if (is_label && std::ranges::none_of(categories.list(), is_number)) {
+    const double index = parse_number(spelt).value_or(kGap);
+    return index >= 0 && index < static_cast<double>(before) && index == std::floor(index) ? index : kGap;
+  }
   if (!std::holds_alternative<std::string_view>(cell) && std::ranges::none_of(categories.list(), is_number)) {
     return invalid(context_.cell_at(column.column, cell),
                    " is not a text, as the column's categories are: ", some_of(categories.list()));

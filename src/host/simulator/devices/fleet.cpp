@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "host/readers/split.h"
+#include "host/statistics/sums_model.h"
 
 namespace redpoll {
 
@@ -89,7 +90,8 @@ Result<Fleet> split_fleet(Job& job, const LoadedData& data, std::optional<Partit
   fit_fleet_to_data(job, data.dataset->size());
   const SplitOptions options = split_options(simulation);
   const RandomKey key = RandomKey(static_cast<uint64_t>(job.seed)).with("split");
-  Split split = RP_TRY(split_dataset(*data.dataset, options, key).within(job.location_of("simulation")));
+  const std::shared_ptr<const Dataset> labelled = RP_TRY(labelled_for_split(job, data.dataset));
+  Split split = RP_TRY(split_dataset(*labelled, options, key).within(job.location_of("simulation")));
   return Fleet{.size = simulation.devices,
                .id_of = [](int64_t index) { return text("device-", index); },
                .data_of = [whole = data.dataset,
