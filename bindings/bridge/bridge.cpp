@@ -1,8 +1,10 @@
 #include "bridge/bridge.h"
 
 #include <array>
+#include <cmath>
 #include <new>
 
+#include "base/tree.h"
 #include "bridge/options.h"
 #include "bridge/store.h"
 #include "device/capi/handles.h"
@@ -129,6 +131,9 @@ redpoll_status next(Handle& handle, const Call& call, Reply& reply) {
   fields.set("tasks", outcome.tasks);
   fields.set("accepted", outcome.accepted);
   fields.set("declined", outcome.declined);
+  fields.set("turns", outcome.turns);
+  // As both Kotlin and JavaScript read it.
+  fields.set("epsilon", std::isinf(outcome.epsilon) ? "Infinity" : to_json(outcome.epsilon));
   return REDPOLL_OK;
 }
 

@@ -152,7 +152,8 @@ typedef struct redpoll_runner_options {
   double max_clip_norm;     /* of the change to parameters and buffers together; by default any */
 
   /* Optional: a JSON object that sets any option of docs/device.md by its name, in place of a member above,
-   * such as {"longest_wait": "2s"}. An unknown name, null, or a wrong type or range is an error. */
+   * such as {"max_epsilon": 8, "delta": 1e-6}. An unknown name, null, or a wrong type or range is an error.
+   */
   const char* json;
 
   /* In place of `training` and of `held_out`. Each task gets the examples that the store has at its start. */
@@ -208,6 +209,8 @@ typedef struct redpoll_outcome {
   int64_t declined;
   int64_t model_version; /* that of `redpoll_runner_model`; -1 while there is none */
   const char* model_job_id;
+  double epsilon; /* spent on private jobs in all its runs, at the option `delta`; infinite if that is lost */
+  int64_t turns;  /* the updates that it has counted in those runs */
 } redpoll_outcome;
 
 /** How things stand, until the next call on the runner. Null if the runner refuses the call. */

@@ -41,6 +41,14 @@ export interface DeviceOptions {
   unmaskerKey?: string;
   minThreshold?: number;
   maxClipNorm?: number;
+  /** The least noise multiplier, for one turn, that the unmasker must add. It needs `unmaskerKey`. */
+  minNoise?: number;
+  /** The most that it spends over all of this origin's jobs. It needs `delta`. */
+  maxEpsilon?: number;
+  /** Also that of the outcome's `epsilon`; by default 1e-6. */
+  delta?: number;
+  /** The most updates that it sends in one job. */
+  maxTurns?: number;
   /** How long to wait for a job that is not there yet; by default a minute, and 0 for ever. */
   jobTimeoutMs?: number;
   /** How long to go on trying a server that is away; by default 0, which is for ever. */
@@ -135,7 +143,8 @@ export class Device {
     checkForDevice();
     // A credential is for one server and one job alone.
     const storage = `redpoll ${JSON.stringify([options.server, options.job, options.id ?? ""])}`;
-    return { server: options.server, allowPlainHttp: options.allowPlainHttp === true, storage, settings, once, published };
+    const spend = `redpoll spend ${JSON.stringify(options.id ?? "")}`;
+    return { server: options.server, allowPlainHttp: options.allowPlainHttp === true, storage, spend, settings, once, published };
   }
 
   // A worker in training cannot hear, and so can only be ended. The page then gives its task back.

@@ -31,6 +31,10 @@ export interface Outcome extends Counts {
   /** Such as "finished" or "round_full". */
   reason: string;
   device: string;
+  /** What it has spent on private jobs in all its runs. Infinite if that count is lost. */
+  epsilon: number;
+  /** The updates that it has counted in those runs. */
+  turns: number;
 }
 
 export interface Run {
@@ -38,6 +42,8 @@ export interface Run {
   allowPlainHttp: boolean;
   /** The name of its database and its lock. */
   storage: string;
+  /** The same for its count of what it has spent, which all its jobs share. */
+  spend: string;
   settings: Settings;
   once: boolean;
   /** It does not train, but gets the published model: from the server, or only the kept one. */

@@ -27,7 +27,8 @@ const publishedOf = (run: Run) => `${run.storage} published`;
 // A device that trains and one that fetches may start together, and must get the same identity.
 async function open(run: Run, page: Channel<PageFunctions>, mayTrain: () => boolean) {
   const [records, bases, published] = await Promise.all([Records.open(run.storage), Records.open(BASES), run.published && Records.open(publishedOf(run))]);
-  const recordsFor = (key: string) => (key.startsWith("base") ? bases : (key.startsWith("published") && published) || records);
+  const spend = await Records.open(run.spend);
+  const recordsFor = (key: string) => (key.startsWith("base") ? bases : key.startsWith("spend") ? spend : (key.startsWith("published") && published) || records);
   const device = await Handle.create({
     read: (key) => recordsFor(key).read(key),
     write: (key, content) => recordsFor(key).write(key, content),
@@ -35,17 +36,17 @@ async function open(run: Run, page: Channel<PageFunctions>, mayTrain: () => bool
     steps: (steps) => void page.call("steps", steps),
     log: (severity, message) => void page.call("tell", { type: "log", severity: SEVERITIES[severity] ?? "error", message }),
   });
-  device.call("open_device", run.settings);
+  await spend.share(() => device.call("open_device", run.settings));
   await records.flush();
-  return { device, records, bases, published };
+  return { device, records, bases, published, spend };
 }
 
 async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSignal): Promise<Outcome> {
   let mayTrain = true; // the module cannot wait for the page, which is therefore asked before each action
-  const { device, records, bases, published } = await navigator.locks.request(`${run.storage} identity`, () => open(run, page, () => mayTrain));
+  const { device, records, bases, published, spend } = await navigator.locks.request(`${run.storage} identity`, () => open(run, page, () => mayTrain));
   if (run.published === "kept") {
     await page.call("worked", device.call("device_model"));
-    return { finished: true, retryAfterMs: 0, reason: "kept", device: "", tasks: 0, accepted: 0, declined: 0 };
+    return { finished: true, retryAfterMs: 0, reason: "kept", device: "", tasks: 0, accepted: 0, declined: 0, epsilon: 0, turns: 0 };
   }
   const checkServer = (url: string) => device.call("check_server", { url, allow_plain_http: Number(run.allowPlainHttp) });
   checkServer(run.server);
@@ -53,7 +54,7 @@ async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSign
   for (let reported = run.earlier?.tasks ?? 0; ; ) {
     mayTrain = stopping.aborted || Boolean(run.published) || (await page.call("mayTrain"));
     if (stopping.aborted) device.call("stop");
-    const action = device.call("next", { once: Number(run.once) });
+    const action = await spend.share(() => device.call("next", { once: Number(run.once) }));
     const { fields } = action;
     const { kind, task = "", reason = "" } = fields;
     const count = (name: "tasks" | "accepted" | "declined") => Number(fields[name]) + (run.earlier?.[name] ?? 0);
@@ -79,7 +80,7 @@ async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSign
       const answer = await send(server, action, stopping);
       const offered = fields.origin ? undefined : offeredTask(server, fields, ...answer);
       if (offered) void page.call("progress", counts, (held = offered));
-      device.call("deliver", ...answer);
+      await spend.share(() => device.call("deliver", ...answer));
     } else if (kind === "work" && task === "@token") {
       const silence = sleep(TOKEN_TIMEOUT_MS, stopping).then(() => ({ failure: "it did not answer", is_offline: 1 }));
       const token = await Promise.race([page.call("token"), silence]);
@@ -103,7 +104,8 @@ async function drive(run: Run, page: Channel<PageFunctions>, stopping: AbortSign
     } else {
       if (fields.error) throw new RedpollError(kindOf(Number(fields.error)), fields.message ?? "");
       if (fields.finished === "1") await page.call("worked", device.call("device_model"));
-      return { finished: fields.finished === "1", retryAfterMs: Number(fields.retry_after_ms), reason, device: fields.device ?? "", ...counts };
+      const spent = { epsilon: Number(fields.epsilon), turns: Number(fields.turns) };
+      return { finished: fields.finished === "1", retryAfterMs: Number(fields.retry_after_ms), reason, device: fields.device ?? "", ...counts, ...spent };
     }
   }
 }

@@ -25,19 +25,33 @@ function openDatabase(name: string): Promise<IDBDatabase> {
   });
 }
 
+async function recordsIn(database: IDBDatabase): Promise<Map<string, Uint8Array | undefined>> {
+  const store = database.transaction(STORE).objectStore(STORE);
+  const [keys, contents] = await Promise.all([outcomeOf(store.getAllKeys()), outcomeOf<Uint8Array[]>(store.getAll())]);
+  return new Map(keys.map((key, index) => [String(key), contents[index]]));
+}
+
 export class Records {
   private readonly changed = new Set<string>();
 
   private constructor(
     private readonly database: IDBDatabase,
-    private readonly all: Map<string, Uint8Array | undefined>,
+    private all: Map<string, Uint8Array | undefined>,
   ) {}
 
   static async open(name: string): Promise<Records> {
     const database = await openDatabase(name);
-    const store = database.transaction(STORE).objectStore(STORE);
-    const [keys, contents] = await Promise.all([outcomeOf(store.getAllKeys()), outcomeOf<Uint8Array[]>(store.getAll())]);
-    return new Records(database, new Map(keys.map((key, index) => [String(key), contents[index]])));
+    return new Records(database, await recordsIn(database));
+  }
+
+  /** For records that other tabs write too: `use` gets the latest, and what it changes is stored before they get their turn. */
+  share<Result>(use: () => Result): Promise<Result> {
+    return navigator.locks.request(this.database.name, async () => {
+      this.all = await recordsIn(this.database);
+      const result = use();
+      await this.flush();
+      return result;
+    });
   }
 
   readonly read = (key: string): Uint8Array | undefined => this.all.get(key);

@@ -163,7 +163,7 @@ class BridgedRunner {
     return nb::make_tuple(static_cast<int>(now.ending), to_str(now.reason),
                           now.error ? nb::object(to_str(now.error->message)) : nb::none(),
                           now.retry_after.count(), to_str(now.device), now.tasks, now.accepted, now.declined,
-                          now.model_version, to_str(now.model_job_id));
+                          now.model_version, to_str(now.model_job_id), now.epsilon, now.turns);
   }
 
   void close() { runner_.reset(); }

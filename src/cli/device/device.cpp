@@ -156,18 +156,23 @@ Result<Report> report_of(const sdk::Outcome& outcome) {
   if (outcome.ending == sdk::Ending::kFailed) return *outcome.error;
   if (outcome.ending == sdk::Ending::kStopped) return Error{ErrorKind::kCancelled, "interrupted"};
   const bool is_finished = outcome.ending == sdk::Ending::kFinished;
-  return Report{Tree::Table{{"device", outcome.device},
-                            {"finished", is_finished},
-                            {"reason", outcome.reason},
-                            {"tasks", outcome.tasks},
-                            {"accepted", outcome.accepted},
-                            {"declined", outcome.declined},
-                            {"version", outcome.model_version < 0 ? Tree() : Tree(outcome.model_version)},
-                            {"retry_after_ms", outcome.retry_after.count()},
-                            {"last_error", outcome.error ? Tree(outcome.error->message) : Tree()}},
-                text(is_finished ? "The job has no more for " : "The job goes on for ", quote(outcome.device),
-                     outcome.reason.empty() ? "" : text(" (", printable(outcome.reason), ")"), ": ",
-                     counted(outcome.tasks, "task"), ", ", grouped(outcome.accepted), " accepted\n")};
+  return Report{
+      Tree::Table{{"device", outcome.device},
+                  {"finished", is_finished},
+                  {"reason", outcome.reason},
+                  {"tasks", outcome.tasks},
+                  {"accepted", outcome.accepted},
+                  {"declined", outcome.declined},
+                  {"epsilon", outcome.epsilon},
+                  {"turns", outcome.turns},
+                  {"version", outcome.model_version < 0 ? Tree() : Tree(outcome.model_version)},
+                  {"retry_after_ms", outcome.retry_after.count()},
+                  {"last_error", outcome.error ? Tree(outcome.error->message) : Tree()}},
+      text(is_finished ? "The job has no more for " : "The job goes on for ", quote(outcome.device),
+           outcome.reason.empty() ? "" : text(" (", printable(outcome.reason), ")"), ": ",
+           counted(outcome.tasks, "task"), ", ", grouped(outcome.accepted), " accepted",
+           outcome.epsilon > 0 ? text("; it has spent an epsilon of ", outcome.epsilon, " in all") : "",
+           "\n")};
 }
 
 Readers readers_of_model(const sdk::Runner& runner) {

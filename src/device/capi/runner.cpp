@@ -192,7 +192,9 @@ const redpoll_outcome* redpoll_runner_outcome(redpoll_runner* runner) {
                        .accepted = now.accepted,
                        .declined = now.declined,
                        .model_version = now.model_version,
-                       .model_job_id = now.model_job_id.c_str()};
+                       .model_job_id = now.model_job_id.c_str(),
+                       .epsilon = now.epsilon,
+                       .turns = now.turns};
   });
   return status == REDPOLL_OK ? &runner->outcome : nullptr;
 }

@@ -76,7 +76,7 @@ class Storage {
   /// Where bases are kept as files, which can be mapped. If empty, they are kept as records.
   virtual std::string base_folder() const { return ""; }
   /// Waits for a lock among the runners that share it, which is held while the result lives. It guards the
-  /// records of the identity and of published models.
+  /// records of the identity, of the spend and of published models.
   virtual std::shared_ptr<void> lock() { return nullptr; }
 };
 
@@ -122,7 +122,8 @@ Result<std::shared_ptr<Storage>> folder_storage(const std::string& folder, bool 
 /// Gives the host the folder in the user's state home that is for this server, job and device id. `device`
 /// may be empty. If such a device cannot have the folder, as when another is using it, it logs a warning and
 /// keeps no state. All such devices of a user share one id, so another spelling of the server or the job
-/// cannot make a second device. They share their bases too.
+/// cannot make a second device. They share their bases too. The jobs of one id share its count of what it has
+/// spent.
 Status use_default_storage(Host& host, std::string server, const std::string& job, const std::string& device,
                            bool only_fetches = false);
 

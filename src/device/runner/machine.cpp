@@ -103,6 +103,7 @@ std::optional<Milliseconds> Runner::Machine::time_to_wait() {
 }
 
 Status Runner::Machine::prepare_request() {
+  if (step_ == Step::kSend && !count_turn()) return {};
   if (step_ == Step::kSend) RP_TRY(release_outbox());
   has_fresh_token_ = false;
   if (step_ == Step::kJoin) outgoing_ = client_->join_request();

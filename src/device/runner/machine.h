@@ -3,6 +3,7 @@
 // through the first two.
 #pragma once
 
+#include "device/runner/budget.h"
 #include "device/runner/clients/client.h"
 #include "device/runner/state/base_cache.h"
 #include "device/runner/state/download.h"
@@ -57,6 +58,7 @@ class Runner::Machine {
     bool is_repeatable = true;
     /// It gives an interrupted task back: one brief attempt, whatever the conditions.
     bool is_sent_on_stop = false;
+    bool is_counted = false;  // in the budget
   };
 
   // machine.cpp: what to do next, and what a reply changes
@@ -99,6 +101,12 @@ class Runner::Machine {
   void begin_upload(std::string secret);
   bool follow_upload(const Response& response, const Verdict& verdict);
   void give_up_upload(bool is_too_large);
+  void drop_result();
+
+  // machine_turn.cpp: a task's place in the device's budget
+  bool may_take_turn();
+  bool count_turn();
+  void refuse_turn(const TurnRefusal& refusal);
 
   // machine_base.cpp: a task's frozen weights
   BaseCache& bases();
@@ -139,6 +147,7 @@ class Runner::Machine {
   StoredPrograms programs_{records_, key_prefix()};
   PublishedModels published_{records_, options_.job};
   KeptWeights kept_{records_, options_.only_fetches ? "" : options_.job, options_.memory_ceiling == 0};
+  Budget budget_{host_, options_, outcome, [this](const Error& error) { warn(error); }};
   Identity identity_;
   std::unique_ptr<ProtocolClient> client_;
   Random jitter_{RandomKey()};
@@ -164,7 +173,9 @@ class Runner::Machine {
 
   Assignment task_;
   std::optional<Milliseconds> deadline_;
-  std::string refused_;  // the task whose result the server refused: it would refuse the same again
+  std::string refused_;       // the task whose result the server refused: it would refuse the same again
+  Tree turn_;                 // as `turn_of` gives it
+  bool is_at_limit_ = false;  // the run ends once the task is declined
   Download download_;
   std::string program_tag_;  // of the program that is in `program_`, or else loaded
   Bytes program_;

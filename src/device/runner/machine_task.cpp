@@ -40,6 +40,7 @@ Status Runner::Machine::restore() {
     const std::shared_ptr<void> lock = records_.lock();
     RP_TRY(migrate_job_records(records_, identity_.enrolled_in));
   }
+  budget_.restore();
   if (options_.only_fetches) {
     restore_published();
     step_ = identity_.enrolled_in == options_.job ? Step::kAsk : Step::kJoin;
@@ -60,6 +61,7 @@ Status Runner::Machine::restore() {
                .last = last != nullptr ? *last : Tree(),
                .is_result = true,
                .is_repeatable = is_repeatable != nullptr && *is_repeatable};
+    if (const Tree* turn = stored->notes.find("turn")) turn_ = *turn;
     task_.id = stored->note("task");
     task_.job_id = stored->note("job_id");
     if (const Tree* cookie = outbox_->last.find("cookie")) task_.cookie = *cookie;
@@ -96,7 +98,7 @@ void Runner::Machine::begin_task() {
   if (refused_ == round_of(task_))
     return decline(kRefusedBefore,
                    invalid("the server has refused this device's result for version ", task_.version), false);
-  begin_fetch();
+  if (may_take_turn()) begin_fetch();
 }
 
 void Runner::Machine::begin_fetch() {
@@ -218,6 +220,7 @@ void Runner::Machine::store_outbox() {
                           {"last", outbox_->last},
                           {"repeatable", outbox_->is_repeatable},
                           {"task", task_.id},
+                          {"turn", turn_},
                           {"job_id", task_.job_id},
                           {"deadline", deadline_ ? Tree(deadline_->count()) : Tree()},
                           {"secret", uploader_.secret()}};
@@ -238,6 +241,8 @@ void Runner::Machine::close_task(const Verdict& verdict) {
   const bool is_accepted = was_result && verdict.kind == Verdict::kReceipt && verdict.reason == "accepted";
   outbox_.reset();
   if (was_result) {
+    const bool is_receipt = verdict.kind == Verdict::kReceipt && verdict.reason != "superseded";
+    if ((is_receipt && !is_accepted) || verdict.kind == Verdict::kRefused) budget_.take_back(turn_);
     records_.tolerate(private_state_.settle(is_accepted));
     records_.tolerate(records_.remove(key_for_job(kOutbox, options_.job)));
     const std::string whose = task_.name.empty()
@@ -267,6 +272,7 @@ void Runner::Machine::close_task(const Verdict& verdict) {
     outcome.error = fault;
     return end(Ending::kFailed, "failed");
   }
+  if (is_at_limit_) return end(Ending::kFinished, kPrivacyLimit);
   if (unaccepted_tasks_ > 0) pause(back_off(unaccepted_tasks_), "retry");
 }
 

@@ -10,6 +10,7 @@
 #include "base/hex.h"
 #include "base/platform/files.h"
 #include "base/platform/system.h"
+#include "base/random.h"
 #include "device/formats/crc32.h"
 #include "device/runner/host.h"
 
@@ -44,13 +45,16 @@ class FolderStorage final : public Storage {
   // A kill in the middle of a write leaves one. Those that a fetching runner may be writing are `guarded`.
   void drop_partial_files(bool guarded) const {
     for (const std::string& name : platform::names_in(folder_)) {
-      const bool is_guarded = name.starts_with("identity") || name.starts_with("published");
+      const bool is_guarded =
+          name.starts_with("identity") || name.starts_with("spend") || name.starts_with("published");
       if (is_guarded == guarded && name.find(".record.partial-") != std::string::npos)
         platform::remove_file(folder_ + name);
     }
   }
 
   std::shared_ptr<void> lock() override {
+    // Only a shared storage can lack its folder, which is made when it is first needed.
+    if (!lock_.is_open()) platform::make_folder(folder_);
     auto file = std::make_shared<platform::Descriptor>(
         platform::open_file(folder_ + "records.lock", platform::Access::kAppendOrCreate));
     if (file->is_open()) platform::wait_for_lock(file->get());
@@ -163,6 +167,8 @@ Status use_default_storage(Host& host, std::string server, const std::string& jo
   }
   host.storage = std::move(*storage);
   if (device.empty()) host.default_device = RP_TRY(default_device_id());
+  host.shared_storage = std::make_shared<FolderStorage>(text(
+      user_state_folder(), "/spend-", RandomKey().with(device.empty() ? host.default_device : device).at(0)));
   host.storage_of_job = [folder_of, server](const std::string& other) -> std::shared_ptr<Storage> {
     // It is not locked, as that job may still be running.
     const std::string folder = folder_of(server, other);

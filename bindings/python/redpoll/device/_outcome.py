@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from ._http import Request
 
 Ending: TypeAlias = Literal["not_yet", "finished", "stopped", "failed"]
-OutcomeParts: TypeAlias = tuple[int, str, str | None, int, str, int, int, int, int, str]
+OutcomeParts: TypeAlias = tuple[int, str, str | None, int, str, int, int, int, int, str, float, int]
 
 ENDINGS: tuple[Ending, ...] = ("not_yet", "finished", "stopped", "failed")
 
@@ -32,7 +32,7 @@ class Outcome:
 
     ending: Ending
     reason: str
-    """Why it finished (finished, cancelled, gave_up, used) or waits (such as round_full or conditions)."""
+    """Why it finished (finished, cancelled, gave_up, used, privacy_limit) or waits (such as round_full)."""
     error: str | None
     """The latest, also if the runner went on after it."""
     retry_after: float
@@ -46,13 +46,17 @@ class Outcome:
     model_version: int | None = None
     """That of `Runner.model`."""
     model_job_id: str | None = None
+    epsilon: float = 0.0
+    """What it has spent on private jobs in all its runs, at `delta`. Infinite if that count is lost."""
+    turns: int = 0
+    """The updates that it has counted in those runs."""
 
 
 def decode_outcome(parts: OutcomeParts) -> Outcome:
-    ending, reason, error, milliseconds, device_id, tasks, accepted, declined, version, job_id = parts
+    ending, reason, error, milliseconds, device_id, tasks, accepted, declined, version, job_id = parts[:10]
     model = (None, None) if version < 0 else (version, job_id)
     return Outcome(
-        ENDINGS[ending], reason, error, milliseconds / 1000, device_id, tasks, accepted, declined, *model
+        ENDINGS[ending], reason, error, milliseconds / 1000, device_id, tasks, accepted, declined, *model, *parts[10:]
     )
 
 

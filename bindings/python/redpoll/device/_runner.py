@@ -78,7 +78,11 @@ class Runner:
             unmasker, whatever a job says.
         min_threshold: The fewest updates in a sum that the unmasker may release; by default 2.
         max_clip_norm: The change to parameters and buffers is clipped to at most this norm, whatever a job
-            says. With this or `unmasker_key`, the device sends no scores.
+            says. With this, `unmasker_key` or `max_epsilon`, the device takes no evaluation tasks.
+        min_noise: The least noise multiplier, for one turn, that the unmasker must add.
+        max_epsilon: The most that it spends over all jobs. It then declines jobs without privacy.
+        delta: That of `max_epsilon`, which needs it, and of the outcome's `epsilon`; by default 1e-6.
+        max_turns: The most updates that it sends in one job.
         memory_ceiling: A task that needs more bytes is declined.
         threads: The most that a step may use; by default the fast cores. Results do not depend on it.
         base_budget: The most bytes of frozen weights that it keeps for later jobs; by default 4 GB.
@@ -119,6 +123,10 @@ class Runner:
         unmasker_key: str | None = None,
         min_threshold: int | None = None,
         max_clip_norm: float | None = None,
+        min_noise: float | None = None,
+        max_epsilon: float | None = None,
+        delta: float | None = None,
+        max_turns: int | None = None,
         memory_ceiling: int | None = None,
         threads: int | None = None,
         base_budget: int | None = None,
@@ -160,6 +168,10 @@ class Runner:
             "unmasker_key": unmasker_key.strip() if isinstance(unmasker_key, str) else unmasker_key,
             "min_threshold": min_threshold,
             "max_clip_norm": None if max_clip_norm is None else as_number("max_clip_norm", max_clip_norm),
+            "min_noise": None if min_noise is None else as_number("min_noise", min_noise),
+            "max_epsilon": None if max_epsilon is None else as_number("max_epsilon", max_epsilon),
+            "delta": None if delta is None else as_number("delta", delta),
+            "max_turns": max_turns,
             "memory_ceiling": memory_ceiling,
             "threads": threads,
             "base_budget": base_budget,

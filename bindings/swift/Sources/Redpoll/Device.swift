@@ -13,6 +13,10 @@ public struct Outcome: Sendable, Equatable {
     public let tasks: Int
     public let accepted: Int
     public let declined: Int
+    /// What it has spent on private jobs in all its runs. Infinite if that count is lost.
+    public let epsilon: Double
+    /// The updates that it has counted in those runs.
+    public let turns: Int
 }
 
 /// A device in a federated job. It has one run at a time. With `heldOut`, it takes evaluation tasks too.

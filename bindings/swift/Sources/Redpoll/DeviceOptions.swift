@@ -21,6 +21,14 @@ public struct DeviceOptions: Sendable {
     public var unmaskerKey: String?
     public var minThreshold: Int?
     public var maxClipNorm: Double?
+    /// The least noise multiplier, for one turn, that the unmasker must add. It needs `unmaskerKey`.
+    public var minNoise: Double?
+    /// The most that it spends over all jobs with this `stateFolder`. It needs `delta`.
+    public var maxEpsilon: Double?
+    /// Also that of ``Outcome/epsilon``; by default 1e-6.
+    public var delta: Double?
+    /// The most updates that it sends in one job.
+    public var maxTurns: Int?
     /// Take an http URL beyond loopback, where others can read the token and the updates.
     public var allowPlainHttp: Bool
     /// How long to wait for a job that is not there yet; by default a minute, and zero for ever.
@@ -54,6 +62,10 @@ public struct DeviceOptions: Sendable {
         unmaskerKey: String? = nil,
         minThreshold: Int? = nil,
         maxClipNorm: Double? = nil,
+        minNoise: Double? = nil,
+        maxEpsilon: Double? = nil,
+        delta: Double? = nil,
+        maxTurns: Int? = nil,
         allowPlainHttp: Bool = false,
         jobTimeout: Duration? = nil,
         serverTimeout: Duration? = nil,
@@ -75,6 +87,10 @@ public struct DeviceOptions: Sendable {
         self.unmaskerKey = unmaskerKey
         self.minThreshold = minThreshold
         self.maxClipNorm = maxClipNorm
+        self.minNoise = minNoise
+        self.maxEpsilon = maxEpsilon
+        self.delta = delta
+        self.maxTurns = maxTurns
         self.allowPlainHttp = allowPlainHttp
         self.jobTimeout = jobTimeout
         self.serverTimeout = serverTimeout
@@ -98,6 +114,10 @@ public struct DeviceOptions: Sendable {
             "unmasker_key": unmaskerKey,
             "min_threshold": minThreshold,
             "max_clip_norm": maxClipNorm,
+            "min_noise": minNoise,
+            "max_epsilon": maxEpsilon,
+            "delta": delta,
+            "max_turns": maxTurns,
             "job_timeout": jobTimeout?.text,
             "server_timeout": serverTimeout?.text,
             "longest_wait": longestWait?.text,

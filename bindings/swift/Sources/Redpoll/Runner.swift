@@ -119,7 +119,7 @@ final class Runner: Sendable {
             return Outcome(
                 finished: now.ending == REDPOLL_FINISHED, retryAfter: .milliseconds(now.retry_after_ms),
                 reason: String(cString: now.reason), device: String(cString: now.device), tasks: Int(now.tasks),
-                accepted: Int(now.accepted), declined: Int(now.declined))
+                accepted: Int(now.accepted), declined: Int(now.declined), epsilon: now.epsilon, turns: Int(now.turns))
         }
     }
 

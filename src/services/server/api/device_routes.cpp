@@ -112,6 +112,8 @@ Result<Answer> offer(const DeviceCall& call, const TaskRow& task, const protocol
     config["upload"] = RP_TRY(parse_json(protocol::encode(terms)));
   if (Tree spend = job.spend().stamp_for_devices(); spend.as<Tree::Table>() != nullptr)
     config["privacy"] = std::move(spend);
+  if (job.privacy())
+    config["guarantee"] = RP_TRY(parse_json(protocol::encode(job.spend().guarantee_for(task.last_round))));
   std::optional<protocol::BaseDownload> base;
   const std::optional<BaseId> id = assets->package.base();
   // A device from before bases cannot train reduced weights either. The detached program tells it to upgrade,
@@ -277,7 +279,8 @@ Result<Answer> decline(const DeviceCall& call) {
     constexpr size_t kMaxMessage = 500;
     const bool is_known = reason == "no_data" || reason == "memory" || reason == "disk" ||
                           reason == "unsupported" || reason == "diverged" || reason == "out_of_range" ||
-                          reason == "refused" || reason == "too_large" || reason == "cut_off";
+                          reason == "refused" || reason == "too_large" || reason == "cut_off" ||
+                          reason == "privacy_limit";
     call.job.activity().complain(text(funnel::kDeclinedFor, is_known ? reason : "failed"), reply.task->cohort,
                                  {call.now, call.device, message.substr(0, kMaxMessage)});
   }

@@ -85,6 +85,26 @@ const PrivacySpend::CachedStamp& PrivacySpend::cached_stamp() {
   return cached_;
 }
 
+Guarantee PrivacySpend::guarantee_for(int64_t last_round) {
+  const PrivacyPlan& plan = plan_.value();
+  if (guarantee_.rounds != plan.rounds) {
+    guarantee_ = {.noise_multiplier = plan.noise_multiplier,
+                  .squared_sensitivity =
+                      plan.blt.is_on()
+                          ? squared_sensitivity(plan.blt, plan.rounds, plan.limits)
+                          : static_cast<double>(max_nodes(plan.rounds, plan.tree_height, plan.limits)),
+                  .limits = plan.limits,
+                  .tree_height = plan.tree_height,
+                  .blt = plan.blt,
+                  .rounds = plan.rounds};
+  }
+  guarantee_.round = closed_rounds() + 1;
+  // A state that was put back has forgotten updates that it did release.
+  const bool may_have_dropped = !registration_.steering().rollbacks.empty() && plan.lost.empty();
+  guarantee_.dropped_from = may_have_dropped ? std::max<int64_t>(1, last_round + 1) : 0;
+  return guarantee_;
+}
+
 bool PrivacySpend::replan() {
   if (!plan_) return false;
   plan_->job_id = record_.id;

@@ -2,6 +2,7 @@
 // backup. docs/privacy.md has the rules. A job that is not private has no plan, and all of this does nothing.
 #pragma once
 
+#include "device/update/guarantee.h"
 #include "services/server/core/job_parts/registration.h"
 
 namespace redpoll {
@@ -27,6 +28,8 @@ class PrivacySpend {
   Tree stamp() { return cached_stamp().stamp; }
   /// The same for a task's config; null too if it is too long for one.
   Tree stamp_for_devices() { return cached_stamp().fits_a_task ? stamp() : Tree(); }
+  /// What a task says of the job's guarantee. `last_round` is that of its device's latest update in a sum.
+  Guarantee guarantee_for(int64_t last_round);
 
   /// Brings the ledger up to the job's stored rounds. Call it after each commit, before any reply goes: so
   /// the ledger is never behind what was released, and never ahead of a state that was not put back.
@@ -52,6 +55,7 @@ class PrivacySpend {
   int64_t asked_rounds_ = 0;  // the job's, when they were last planned
   std::optional<PrivacyPlan> plan_;
   CachedStamp cached_;
+  Guarantee guarantee_;           // for the plan's rounds, if it has as many
   int64_t recorded_rounds_ = -1;  // that the ledger was last brought up to
   bool has_ledger_failed_ = false;
 };

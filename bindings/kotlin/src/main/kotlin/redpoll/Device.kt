@@ -52,6 +52,14 @@ public class DeviceOptions(
     public val threads: Int? = null,
     /** In place of [token], for one that expires: it gives a fresh one. It may throw an `IOException` while offline. */
     public val freshToken: (suspend () -> String)? = null,
+    /** The least noise multiplier, for one turn, that the unmasker must add. It needs [unmaskerKey]. */
+    public val minNoise: Double? = null,
+    /** The most that it spends over all jobs with this [stateFolder]. It needs [delta]. */
+    public val maxEpsilon: Double? = null,
+    /** Also that of [Outcome.epsilon]; by default 1e-6. */
+    public val delta: Double? = null,
+    /** The most updates that it sends in one job. */
+    public val maxTurns: Int? = null,
     /**
      * The conditions, such as charging and idle. It is asked before each request and each step, on the thread of the
      * run. While it is false the device waits, and a task in training is given back. If it throws, so does the run.
@@ -68,6 +76,10 @@ public class DeviceOptions(
         "unmaskerKey" to unmaskerKey,
         "minThreshold" to minThreshold,
         "maxClipNorm" to maxClipNorm,
+        "minNoise" to minNoise,
+        "maxEpsilon" to maxEpsilon,
+        "delta" to delta,
+        "maxTurns" to maxTurns,
         "jobTimeoutMs" to jobTimeoutMs,
         "serverTimeoutMs" to serverTimeoutMs,
         "longestWaitMs" to longestWaitMs,
@@ -87,6 +99,10 @@ public data class Outcome(
     val tasks: Long,
     val accepted: Long,
     val declined: Long,
+    /** What it has spent on private jobs in all its runs. Infinite if that count is lost. */
+    val epsilon: Double = 0.0,
+    /** The updates that it has counted in those runs. */
+    val turns: Long = 0,
 )
 
 /** A device in a federated job. With [heldOut], it takes evaluation tasks too. To [fetch], it needs no [data]. */

@@ -68,6 +68,8 @@ internal class Run(
                 tasks = long("tasks"),
                 accepted = long("accepted"),
                 declined = long("declined"),
+                epsilon = text("epsilon").toDouble(),
+                turns = long("turns"),
             )
         }
     }
