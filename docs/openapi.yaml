@@ -1086,6 +1086,9 @@ components:
           type: object
           description: If the job clips, compresses or masks. protocol.md says what a device does with these.
           required: [clip_norm, first_clip_norm, private, weight_cap, compression, keep, step, masking]
+        guarantee:
+          type: object
+          description: In a private job, what its turns cost a device. protocol.md has the keys.
         data:
           type: object
           description: How a device that holds a table is to read it. Only the keys that the job sets.
@@ -1197,7 +1200,7 @@ components:
           type: string
           description: |
             `no_data`, `memory`, `disk`, `unsupported`, `diverged`, `out_of_range` (as of a masked sum), `refused` (the server has refused its update for this version),
-            `too_large` (its upload gets 413), `cut_off` (its upload never arrives whole) or
+            `too_large` (its upload gets 413), `cut_off` (its upload never arrives whole), `privacy_limit` (its own count allows no more) or
             `failed`; or `interrupted`, after which the device may have another task
             in the same round. Any other counts as `failed`.
         message: {type: [string, "null"]}

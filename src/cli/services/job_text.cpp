@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kMaxCohortColumns = 4;
 
 // The funnel's events, in the order that a device meets them. An event's outcomes are indented below it.
-constexpr std::array<std::string_view, 47> kFunnel = {"unauthorized",
+constexpr std::array<std::string_view, 48> kFunnel = {"unauthorized",
                                                       "revoked",
                                                       "malformed",
                                                       "origin_refused",

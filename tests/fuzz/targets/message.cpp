@@ -19,7 +19,8 @@ Status read(ByteView input) {
   const int kinds = reads_as<protocol::Enrolment>(input) + reads_as<protocol::Membership>(input) +
                     reads_as<protocol::TaskRequest>(input) + reads_as<protocol::TaskReply>(input) +
                     reads_as<protocol::TaskDecline>(input) + reads_as<Score>(input) +
-                    reads_as<protocol::Receipt>(input) + reads_as<protocol::Refusal>(input);
+                    reads_as<protocol::Receipt>(input) + reads_as<protocol::Refusal>(input) +
+                    reads_as<UploadTerms>(input) + reads_as<Guarantee>(input);
   return kinds > 0 ? Status() : invalid("it is no message");
 }
 

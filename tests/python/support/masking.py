@@ -34,9 +34,16 @@ class Unmasker(Server):
         return Server(folder, *arguments, "--unmasker-token-file", self.token_file)
 
     def ask(self, route, terms, seeds):
-        """`seeds` is pairs of a task and a sealed seed."""
-        body = {"terms": terms, "seeds": [{"task": task, "sealed": box.hex()} for task, box in seeds]}
-        return self.request("POST", f"/v1/{route}", body, self.token_file.read_text().strip())
+        """Each of `seeds` is a task, a sealed seed and, under vouched terms, its device's id."""
+        listed = [
+            {"task": task, "sealed": box.hex()}
+            | ({"pseudonym": pseudonym_of(terms, *device)} if device else {})
+            for task, box, *device in seeds
+        ]
+        path = f"/v{2 if 'sensitivity' in terms else 1}/{route}"
+        return self.request(
+            "POST", path, {"terms": terms, "seeds": listed}, self.token_file.read_text().strip()
+        )
 
 
 def mask_of(seed, terms):
@@ -49,10 +56,22 @@ def mask_of(seed, terms):
     return np.frombuffer(stream(0, terms["narrow"]) + stream(1, terms["wide"]), np.uint64)
 
 
-def seal(seed, terms, task):
+def pseudonym_of(terms, device):
+    return hashlib.blake2b(f"redpoll device {terms['job_id']} {device}".encode(), digest_size=32).hexdigest()[
+        :32
+    ]
+
+
+def seal(seed, terms, task, device=None):
+    """With `device` it seals vouched terms whole, and without as release 0.1.0 does."""
     names = ("threshold", "narrow", "ring_bits", "wide", "deviation", "tree_height")
     numbers = [task, *(terms[name] for name in names)]
-    binding = hashlib.blake2b(f"redpoll mask 1 {numbers} {terms['job_id']}".encode(), digest_size=32)
+    form = "1"
+    if device is not None:
+        form = f"2 {pseudonym_of(terms, device)}"
+        numbers += [int(np.float64(terms["sensitivity"]).view(np.int64)), terms["max_participations"]]
+        numbers += [terms["min_separation"], terms["block"], *terms["decays"], *terms["scales"]]
+    binding = hashlib.blake2b(f"redpoll mask {form} {numbers} {terms['job_id']}".encode(), digest_size=32)
     return SealedBox(PublicKey(bytes.fromhex(terms["unmasker_key"]))).encrypt(seed + binding.digest())
 
 

@@ -56,7 +56,16 @@ def decode_outcome(parts: OutcomeParts) -> Outcome:
     ending, reason, error, milliseconds, device_id, tasks, accepted, declined, version, job_id = parts[:10]
     model = (None, None) if version < 0 else (version, job_id)
     return Outcome(
-        ENDINGS[ending], reason, error, milliseconds / 1000, device_id, tasks, accepted, declined, *model, *parts[10:]
+        ENDINGS[ending],
+        reason,
+        error,
+        milliseconds / 1000,
+        device_id,
+        tasks,
+        accepted,
+        declined,
+        *model,
+        *parts[10:],
     )
 
 
