@@ -541,8 +541,8 @@ paths:
           schema: {anyOf: [{enum: [latest, best]}, {type: integer, format: int64, minimum: 0}]}
         - name: format
           in: query
-          description: The last three leave the base out. They are the trained tensors as safetensors, and the two files of a peft adapter.
-          schema: {enum: [redpoll, safetensors, pte, trained, adapter_model, adapter_config], default: redpoll}
+          description: The last four leave the base out. They are the trained tensors as safetensors, the weights as devices are offered them, and the two files of a peft adapter.
+          schema: {enum: [redpoll, safetensors, pte, trained, offered, adapter_model, adapter_config], default: redpoll}
         - {name: batch_size, in: query, schema: {type: integer, minimum: 1, maximum: 1000000}, description: Only with `format=pte`}
       responses:
         "200":
@@ -573,6 +573,34 @@ paths:
                 properties: {error: {properties: {reason: {enum: [unsupported]}}}}
         default: {$ref: "#/components/responses/AnyRoute"}
 
+  /v1/admin/jobs/{job}/versions/{version}/offer:
+    parameters: [{$ref: "#/components/parameters/job"}]
+    get:
+      summary: What an owner needs to sign a version
+      security: [{admin: []}]
+      parameters:
+        - {name: version, in: path, required: true, schema: {anyOf: [{enum: [latest, best]}, {type: integer, minimum: 0}]}}
+      responses:
+        "200":
+          description: The version as devices are offered it, and the signatures of its job.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [model, job_signatures]
+                properties:
+                  model: {$ref: "#/components/schemas/ModelOffer"}
+                  job_signatures: {$ref: "#/components/schemas/Signatures"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404":
+          description: There is no such job, or the version is not kept.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Refusal"
+                properties: {error: {properties: {reason: {enum: [no_such_job, no_such_version]}}}}
+        default: {$ref: "#/components/responses/AnyRoute"}
+
   /v1/admin/jobs/{job}/settings:
     parameters: [{$ref: "#/components/parameters/job"}]
     get:
@@ -601,7 +629,8 @@ paths:
               required: [changes]
               additionalProperties: false
               properties:
-                changes: {type: array, minItems: 1, items: {type: string, description: "KEY=VALUE, as steering.md has it"}}
+                changes: {type: array, description: Empty only beside signatures, items: {type: string, description: "KEY=VALUE, as steering.md has it"}}
+                signatures: {$ref: "#/components/schemas/Signatures", description: Of the job as it will be}
               examples: [{changes: [local.learning_rate=0.01]}]
       responses:
         "200": {$ref: "#/components/responses/Steered"}
@@ -691,6 +720,7 @@ paths:
               properties:
                 version: {oneOf: [{type: integer, minimum: 0}, {type: string, pattern: "^(latest|best|[0-9]+)$"}]}
                 share: {type: [number, "null"], minimum: 0, maximum: 1, default: 1, description: Of the devices; 0 withdraws the version}
+                signatures: {$ref: "#/components/schemas/Signatures", description: "Of the version; a signed job needs them, unless it has some"}
       responses:
         "200":
           description: What is published now.
@@ -1030,6 +1060,8 @@ components:
                 uploads: {type: boolean, description: The update may list its changed rows}
                 downloads: {type: boolean, description: It pays to keep the weights for the next task}
                 changes: {$ref: "#/components/schemas/Download"}
+            signatures: {$ref: "#/components/schemas/Signatures"}
+    Signatures: {type: string, description: "The owner's, one on each line; see protocol.md"}
     Download:
       type: object
       required: [path, bytes, crc32]
@@ -1120,6 +1152,7 @@ components:
         program: {$ref: "#/components/schemas/Download"}
         weights: {$ref: "#/components/schemas/Download"}
         base: *base
+        signatures: {$ref: "#/components/schemas/Signatures"}
         config:
           type: object
           properties:
@@ -1200,7 +1233,8 @@ components:
           type: string
           description: |
             `no_data`, `memory`, `disk`, `unsupported`, `diverged`, `out_of_range` (as of a masked sum), `refused` (the server has refused its update for this version),
-            `too_large` (its upload gets 413), `cut_off` (its upload never arrives whole), `privacy_limit` (its own count allows no more) or
+            `too_large` (its upload gets 413), `cut_off` (its upload never arrives whole), `privacy_limit` (its own count allows no more),
+            `unsigned`, `foreign_signature`, `expired_signature`, `altered` (it is not what the app's owner has signed) or
             `failed`; or `interrupted`, after which the device may have another task
             in the same round. Any other counts as `failed`.
         message: {type: [string, "null"]}
@@ -1314,6 +1348,13 @@ components:
           oneOf: [{$ref: "#/components/schemas/Columns"}, {type: "null"}]
         enrolled_devices: {type: integer}
         guest_devices: {type: integer, description: Those that take part without a credential}
+        signatures:
+          type: array
+          description: One for each key that has signed the job.
+          items:
+            type: object
+            required: [key, expires_ms]
+            properties: {key: {type: string}, expires_ms: {type: integer}}
         jwt_keys:
           type: [object, "null"]
           description: Null if the job takes no JWTs.

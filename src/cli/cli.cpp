@@ -21,6 +21,7 @@ void declare_commands(Command& redpoll) {
   declare_report(redpoll);
   declare_serve(redpoll);
   declare_job(redpoll);
+  declare_sign(redpoll);
   declare_state(redpoll);
   declare_device(redpoll);
   declare_unmasker(redpoll);

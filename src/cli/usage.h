@@ -11,6 +11,7 @@ void declare_simulate(Command& redpoll);
 void declare_sweep(Command& redpoll);
 void declare_serve(Command& redpoll);
 void declare_job(Command& redpoll);
+void declare_sign(Command& redpoll);
 void declare_state(Command& redpoll);
 void declare_device(Command& redpoll);
 void declare_unmasker(Command& redpoll);

@@ -49,6 +49,8 @@ export interface DeviceOptions {
   delta?: number;
   /** The most updates that it sends in one job. */
   maxTurns?: number;
+  /** Public keys in hexadecimal, with commas between. It then takes only what one has signed; see docs/signing.md. */
+  ownerKeys?: string;
   /** How long to wait for a job that is not there yet; by default a minute, and 0 for ever. */
   jobTimeoutMs?: number;
   /** How long to go on trying a server that is away; by default 0, which is for ever. */

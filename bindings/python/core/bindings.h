@@ -25,6 +25,7 @@ void bind_private_layers(nb::module_& module);
 void bind_record(nb::module_& module);
 void bind_runner(nb::module_& module);
 void bind_serve(nb::module_& module);
+void bind_sign(nb::module_& module);
 void bind_grid(nb::module_& module);
 void bind_simulate(nb::module_& module);
 void bind_simulation_hooks(nb::module_& module);

@@ -42,6 +42,7 @@ NB_MODULE(_core, module) {
   bind_simulate(module);
   bind_simulation_hooks(module);
   bind_serve(module);
+  bind_sign(module);
   bind_grid(module);
   bind_store(module);
   bind_tokenizer(module);

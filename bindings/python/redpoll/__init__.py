@@ -23,6 +23,7 @@ from ._optimizers import SGD, Adam, AdamW, Optimizer
 from ._predict import Answer
 from ._round import Round
 from ._serve import Server, serve
+from ._sign import make_owner_key, sign
 from ._simulate import Simulation, simulate
 from ._strategy import DeviceUpdate, ServerRound, Strategy
 from ._sweep import Sweep, SweepPoint, SweepRun, sweep
@@ -80,7 +81,9 @@ __all__ = [
     "exir",
     "export",
     "load",
+    "make_owner_key",
     "serve",
+    "sign",
     "simulate",
     "sweep",
     "verify",

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from . import _core
 from ._arguments import as_flag, as_integer, as_number, as_path, as_utf8, wrong_type
 from ._job import as_assignments, plain_table
+from ._sign import key_files
 
 Path: TypeAlias = str | os.PathLike[str]
 VersionName: TypeAlias = int | Literal["latest", "best"]
@@ -143,21 +144,43 @@ class Admin:
         """The keys that this job can change."""
         return {one["key"]: record_of(JobSetting, one) for one in self._ask("settings", job)["settings"]}
 
-    def set(self, job: str, changes: Mapping[str, Any]) -> JobStatus:
-        """`changes` has job keys, nested or dotted. None gives a key its default again."""
+    def set(self, job: str, changes: Mapping[str, Any], *, signature: Path | None = None) -> JobStatus:
+        """`changes` has job keys, nested or dotted. None gives a key its default again.
+
+        `signature` is a file from `redpoll.sign`, for the job as it will be. With it, `changes` may be empty.
+        """
         # A table that had only None in it is left empty.
         assignments = [one for one in assignments_of("changes", changes) if b"." in one or b"={}" not in one]
         assignments += [as_utf8("a key of changes", key) + b"=" for key in keys_with_none(changes)]
-        return record_of(JobStatus, self._run("set", [as_utf8("job", job), *assignments]))
+        options = [] if signature is None else [b"--signature=" + as_path("signature", signature)]
+        return record_of(JobStatus, self._run("set", [as_utf8("job", job), *assignments], *options))
 
     def rollback(self, job: str, version: VersionName) -> JobStatus:
         """Makes that version's weights a new version, which the result names."""
         return record_of(JobStatus, self._ask("rollback", job, version_option(version)))
 
-    def publish(self, job: str, version: VersionName, *, share: float = 1) -> Published:
-        """Names a version for use, by all devices or by a stable `share` of them."""
-        part = f"--share={as_number('share', share)}".encode()
-        published = self._ask("publish", job, version_option(version), part)["published"]
+    def publish(
+        self,
+        job: str,
+        version: VersionName,
+        *,
+        share: float = 1,
+        sign_key: Path | Sequence[Path] | None = None,
+        days: float | None = None,
+        checked: Path | None = None,
+    ) -> Published:
+        """Names a version for use, by all devices or by a stable `share` of them.
+
+        With `sign_key` it is signed here, for `days` or else 90, and only if it has the weights of `checked`.
+        """
+        options = [version_option(version), f"--share={as_number('share', share)}".encode()]
+        if sign_key is not None:
+            options += [b"--sign-key=" + path for path in key_files("sign_key", sign_key)]
+        if days is not None:
+            options.append(f"--days={as_number('days', days)}".encode())
+        if checked is not None:
+            options.append(b"--checked=" + as_path("checked", checked))
+        published = self._ask("publish", job, *options)["published"]
         candidate = published["candidate"] or {"version": None, "share": 0.0}
         return Published(published["version"], candidate["version"], candidate["share"])
 

@@ -16,7 +16,8 @@ ColumnsClient::ColumnsClient(sdk::Transport& transport, const sdk::RunnerOptions
     : transport_(transport),
       abort_(abort),
       speaks_our_protocol_(options.protocol == sdk::Protocol::kRedpoll),
-      has_demands_(sdk::has_demands(options)) {}
+      has_demands_(sdk::has_demands(options)),
+      pins_keys_(!options.owner_keys.empty()) {}
 
 sdk::Response ColumnsClient::send(const sdk::Request& request, const sdk::AbortSignal& abort) {
   for (const auto& header : request.headers) {
@@ -78,8 +79,14 @@ Result<LoadedData> ColumnsClient::read_by_name(DataRequest request, const sdk::C
 
   // A table that cannot be read by position may yet be read by name, so a failure is no reason to stop here.
   const bool has_header = own.ok() && !own->features.back().name.empty();
-  const bool is_protected = has_demands_ || context.upload.is_private || context.upload.is_masked();
+  const bool is_protected =
+      has_demands_ || pins_keys_ || context.upload.is_private || context.upload.is_masked();
   if (is_protected && (!has_header || !request.options.features.empty())) return own;
+  if (pins_keys_) {
+    return invalid(
+        own->dataset->name(), ": the signed job names no columns, and with --owner-keys its server ",
+        "may not choose them; list data.features in the job. This table has ", features_text(own->features));
+  }
   job_id_ = context.job_id;
   Result<DataDescription> columns = agree(has_header ? &*own : nullptr, !is_protected);
   // What is wrong with the table itself says more than that its columns were refused.

@@ -36,6 +36,7 @@ class ColumnsClient final : public sdk::Transport {
   const sdk::AbortSignal& abort_;
   bool speaks_our_protocol_;
   bool has_demands_;
+  bool pins_keys_;
   std::string authorization_;  // of the runner's latest request
   std::string job_id_;         // empty until the server is asked for its columns
   DataDescription agreed_;

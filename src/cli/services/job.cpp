@@ -9,6 +9,7 @@
 #include "cli/output/format.h"
 #include "cli/output/terminal.h"
 #include "cli/services/job_text.h"
+#include "cli/services/owner_key.h"
 #include "cli/shared.h"
 #include "cli/usage.h"
 #include "host/interop/adapter.h"
@@ -312,18 +313,25 @@ void declare_steering(Subcommands& job) {
                    takes_name(command, options);
                    command.repeated("KEY=VALUE", options.overrides,
                                     "A job key; KEY= gives it its default again");
+                   command.optional("--signature FILE", options.signature,
+                                    "From `redpoll sign`, for the job as it will be");
                  });
   add_subcommand(job, "settings", "List the keys that a job can change", "fashion", job_settings, takes_name);
   add_subcommand(job, "versions", "List the versions that are kept", "fashion", job_versions, takes_name);
   add_subcommand(job, "rollback", "Go on from an earlier version's weights", "fashion --version 120",
                  job_rollback, takes_version);
-  add_subcommand(job, "publish", "Name the version that devices are to use",
-                 "fashion --version best --share 0.1", job_publish,
-                 [](Command& command, JobOptions& options) {
-                   takes_version(command, options);
-                   command.number("--share S", options.share, 0.0, 1.0,
-                                  "The share of devices that get it; by default 1, and 0 withdraws it");
-                 });
+  add_subcommand(
+      job, "publish", "Name the version that devices are to use", "fashion --version best --share 0.1",
+      job_publish, [](Command& command, JobOptions& options) {
+        takes_version(command, options);
+        command.number("--share S", options.share, 0.0, 1.0,
+                       "The share of devices that get it; by default 1, and 0 withdraws it");
+        command.repeated("--sign-key FILE", options.sign_keys, "Sign it here with this secret key");
+        command.number("--days N", options.days, kMinSignatureDays, kMaxSignatureDays,
+                       "Until that signature expires; by default 90");
+        command.optional("--checked MODEL", options.checked,
+                         "Sign only if it has the weights of this .redpoll file");
+      });
   add_subcommand(job, "events", "List what operators have done to a job", "fashion", job_events, takes_name);
   add_subcommand(job, "delete", "Remove a job that has ended, with all its versions", "fashion", job_delete,
                  takes_name);

@@ -24,6 +24,10 @@ struct JobOptions {
   std::string device;
   bool is_user = false;
   std::string new_token_file;
+  std::string signature;               // a file
+  std::vector<std::string> sign_keys;  // files
+  std::optional<double> days;
+  std::string checked;  // a model's file
 
   Result<AdminClient> client() const { return AdminClient::create(http, token_file, token); }
 };

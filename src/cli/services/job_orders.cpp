@@ -3,6 +3,8 @@
 #include "cli/output/format.h"
 #include "cli/services/job.h"
 #include "cli/services/job_text.h"
+#include "cli/services/sign.h"
+#include "services/server/core/signing.h"
 
 namespace redpoll {
 namespace {
@@ -39,6 +41,21 @@ Tree version_of(const JobOptions& options) {
   return number ? Tree(*number) : Tree(options.version);
 }
 
+// To an order to publish. Gives a sentence on that.
+Result<std::string> add_signatures(const JobOptions& options, Tree& fields) {
+  if (options.sign_keys.empty()) {
+    if (options.days || !options.checked.empty()) return invalid("--days and --checked need --sign-key");
+    return std::string();
+  }
+  AdminClient client = RP_TRY(options.client());
+  const std::string id = text_at(RP_TRY(find_job(client, options.job)), "id");
+  if (options.version == "best") RP_TRY(wait_for_scores(client, id));
+  SignedVersion done = RP_TRY(sign_version(client, id, options));
+  fields["version"] = done.version;
+  fields["signatures"] = std::move(done.signatures);
+  return std::move(done.account);
+}
+
 }  // namespace
 
 Result<Report> job_pause(const JobOptions& options) { return control(options, "pause", "Paused"); }
@@ -46,9 +63,12 @@ Result<Report> job_resume(const JobOptions& options) { return control(options, "
 Result<Report> job_cancel(const JobOptions& options) { return control(options, "cancel", "Cancelled"); }
 
 Result<Report> job_set(const JobOptions& options) {
-  if (options.overrides.empty())
+  if (options.overrides.empty() && options.signature.empty())
     return invalid("give at least one KEY=VALUE; `redpoll job settings` lists the keys that can change");
-  return report_of_order(RP_TRY(send_order(options, "settings", {{"changes", options.overrides}})));
+  Tree::Table fields{{"changes", options.overrides}};
+  if (!options.signature.empty())
+    fields.emplace_back("signatures", RP_TRY(read_signature_file(options.signature)));
+  return report_of_order(RP_TRY(send_order(options, "settings", std::move(fields))));
 }
 
 Result<Report> job_rollback(const JobOptions& options) {
@@ -56,10 +76,11 @@ Result<Report> job_rollback(const JobOptions& options) {
 }
 
 Result<Report> job_publish(const JobOptions& options) {
-  const Tree reply =
-      RP_TRY(send_order(options, "publish", {{"version", version_of(options)}, {"share", options.share}}));
+  Tree fields = Tree::Table{{"version", version_of(options)}, {"share", options.share}};
+  const std::string account = RP_TRY(add_signatures(options, fields));
+  const Tree reply = RP_TRY(send_order(options, "publish", *fields.as<Tree::Table>()));
   const std::string published = published_text(reply);
-  return Report{reply, text(quote(text_at(reply, "name")), " now publishes ",
+  return Report{reply, text(account, quote(text_at(reply, "name")), " now publishes ",
                             published.empty() ? "no version" : published, ".\n")};
 }
 

@@ -10,6 +10,7 @@
 #include "cli/output/statistics_text.h"
 #include "device/data/tables/names.h"
 #include "device/data/tables/table_inputs.h"
+#include "services/server/core/signing.h"
 
 namespace redpoll {
 namespace {
@@ -137,6 +138,12 @@ PrintedRows facts_of(const Tree& status) {
                          counted(count_at(status, "version") - count_at(status, "rounds"), "rollback"))});
   if (const std::string published = published_text(status); !published.empty())
     rows.push_back({"published", published});
+  for (const Tree& signature : list_at(status, "signatures")) {
+    const int64_t expires = count_at(signature, "expires_ms");
+    rows.push_back({"signed by", text(text_at(signature, "key"),
+                                      expires > count_at(status, "time_ms") ? ", until " : ", expired on ",
+                                      expiry_text(expires / 1000))});
+  }
   add_privacy(rows, tree_at(status, "privacy"));
   rows.push_back({"updates", text(grouped(count_at(status, "updates")), " accepted, ",
                                   grouped(count_at(status, "refused")), " refused, ",

@@ -93,6 +93,7 @@ void list(auto& outer, Is<TaskOffer> auto& task) {
     fields.optional("config", task.config);
     fields.optional_object("base", task.base, [](auto& inner, auto& base) { list(inner, base); });
     fields.optional_object("sparse", task.sparse, [](auto& inner, auto& sparse) { list(inner, sparse); });
+    fields.optional("signatures", task.signatures);
   });
 }
 
@@ -109,6 +110,7 @@ void list(auto& fields, Is<ModelOffer> auto& model) {
   fields.object("weights", [&](auto& inner) { list(inner, model.weights); });
   fields.optional_object("base", model.base, [](auto& inner, auto& base) { list(inner, base); });
   fields.optional("config", model.config);
+  fields.optional("signatures", model.signatures);
 }
 
 void list(auto& fields, Is<JobDone> auto& message) {

@@ -97,6 +97,12 @@ class Runner::Machine {
   Status release_outbox();
   void close_task(const Verdict& verdict);
 
+  // machine_signature.cpp: what the owner has signed
+  bool pins_keys() const { return !options_.owner_keys.empty(); }
+  bool clear_offer(bool is_kept = false);
+  Status check_signed_files();
+  Result<SharedBytes> checked_base();
+
   // machine_upload.cpp: a result on its way
   void begin_upload(std::string secret);
   bool follow_upload(const Response& response, const Verdict& verdict);
@@ -179,6 +185,7 @@ class Runner::Machine {
   Download download_;
   std::string program_tag_;  // of the program that is in `program_`, or else loaded
   Bytes program_;
+  std::string program_sha256_;        // of the one that is loaded, with `owner_keys`
   std::unique_ptr<BaseCache> bases_;  // made when a task first has a base
   bool is_fetching_base_ = false;
   int64_t base_asked_from_ = -1;  // where the latest range began; -1 if there was none

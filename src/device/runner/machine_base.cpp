@@ -93,7 +93,7 @@ void Runner::Machine::leave_copy_of_base(const Error& cause) {
 }
 
 Verdict Runner::Machine::finish_base() {
-  Result<SharedBytes> base = bases_->finish();
+  Result<SharedBytes> base = checked_base();
   if (!base.ok())
     return base.error().kind == ErrorKind::kIo ? no_room(base.error()) : fetch_base_again(base.error());
   base_ = {std::move(*base)};

@@ -73,6 +73,7 @@ void Runner::Machine::restore_published() {
 
 Status Runner::Machine::load_published(Record& stored) {
   RP_TRY(unpack_stored(stored, *client_, task_, program_));
+  if (!clear_offer(true)) return invalid(task_.clearance.message);
   program_tag_ = tag_of(*task_.program);
   step_ = Step::kFetch;
   base_.clear();
@@ -122,6 +123,7 @@ void Runner::Machine::take_model() {
 // The one way in which a model without a task, fetched or stored, becomes the runner's. If it is refused, the
 // one before stays.
 Status Runner::Machine::accept_model() {
+  RP_TRY(check_signed_files());
   if (!loaded_.model) RP_TRY(load_program());
   Model model = *loaded_.model;
   NamedTensors weights = RP_TRY(protocol::decode_weights(task_.payload, model, loaded_.layout));

@@ -53,6 +53,7 @@ Status Runner::Machine::restore() {
   std::optional<Record> stored = RP_TRY(records_.read(key_for_job(kOutbox, options_.job)));
   if (stored && stored->note("job") == options_.job &&
       stored->note("protocol") == text(static_cast<int>(options_.protocol)) &&
+      (!pins_keys() || stored->note("owner_keys") == options_.owner_keys) &&
       (!has_demands(options_) || stored->note("demands") == describe_demands(options_))) {
     const Tree* last = stored->notes.find("last");
     const auto* is_repeatable = stored->notes.find_as<bool>("repeatable");
@@ -82,6 +83,7 @@ Status Runner::Machine::restore() {
 void Runner::Machine::begin_task() {
   outcome.reason.clear();
   deadline_.reset();
+  if (!clear_offer()) return decline(task_.clearance.reason, invalid(task_.clearance.message));
   if (task_.is_model_only) return begin_fetch();
   constexpr Milliseconds kMaxTaskTime = std::chrono::hours(24 * 365);
   if (task_.time_left) deadline_ = clock().now() + std::min(*task_.time_left, kMaxTaskTime);
@@ -214,6 +216,7 @@ void Runner::Machine::store_outbox() {
   const Tree::Table notes{{"job", options_.job},
                           {"protocol", text(static_cast<int>(options_.protocol))},
                           {"demands", describe_demands(options_)},
+                          {"owner_keys", options_.owner_keys},
                           {"method", outgoing.method},
                           {"path", outgoing.path},
                           {"type", outgoing.content_type},

@@ -60,6 +60,10 @@ void Runner::Machine::work() {
 }
 
 Result<Outgoing> Runner::Machine::execute(Context& context) {
+  if (const Status is_signed = check_signed_files(); !is_signed.ok()) {
+    context.decline_reason = protocol::kAltered;
+    return is_signed.error();
+  }
   Result<Assembly> assembly = assemble(task_.config, options_.registry, assembly_);
   // The error may be that of one of the app's factories, which can quote anything.
   task_.has_touched_data =
@@ -73,7 +77,8 @@ Result<Outgoing> Runner::Machine::execute(Context& context) {
   context.model = loaded_.model;
   RP_TRY(check_terms(task_.terms, loaded_.layout));
   // Filters may change the task, so these are copied first.
-  const NamedTensors sent_weights = options_.keeps_model ? given.weights : NamedTensors();
+  const bool keeps_model = options_.keeps_model && !pins_keys();  // nobody has signed a round's weights
+  const NamedTensors sent_weights = keeps_model ? given.weights : NamedTensors();
   const NamedTensors sent_buffers = given.buffers;
 
   task_.has_touched_data = true;
@@ -86,7 +91,7 @@ Result<Outgoing> Runner::Machine::execute(Context& context) {
   Outgoing outgoing = RP_TRY(encode_result(given, sent_buffers, result, context));
   if (result.kind != kMetrics) RP_TRY(private_state_.propose(task_.job_id, context.private_tensors));
   programs_.settle(true);
-  if (options_.keeps_model) keep_model(sent_weights, sent_buffers);
+  if (keeps_model) keep_model(sent_weights, sent_buffers);
   return outgoing;
 }
 
@@ -167,8 +172,9 @@ Result<Model> Runner::Machine::latest_model() {
   if (!options_.keeps_model && !options_.only_fetches)
     return invalid("the runner was not asked to keep the model");
   if (!latest_) {
-    return Error{ErrorKind::kNotFound, options_.only_fetches
-                                           ? "the device has no published model of this job"
+    return Error{ErrorKind::kNotFound, options_.only_fetches ? "the device has no published model of this job"
+                                       : pins_keys()
+                                           ? "the device has no model that its owner has signed"
                                            : "the device has done no task yet, and so has no model"};
   }
   Model model = latest_->model;

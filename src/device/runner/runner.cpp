@@ -16,6 +16,11 @@ Status check_options(const RunnerOptions& options) {
     return unsupported("FLARE's protocol has no published model");
   if (!kHasFlareClient && options.protocol == Protocol::kFlare)
     return unsupported("this library lacks FLARE's protocol");
+  if (!options.owner_keys.empty()) {
+    if (options.protocol == Protocol::kFlare)
+      return invalid("FLARE's protocol has no signatures, which owner_keys demands");
+    RP_TRY(protocol::read_owner_keys(options.owner_keys).within("owner_keys"));
+  }
   if (!options.device.empty()) RP_TRY(protocol::check_device_id(options.device));
   RP_TRY(check_token(options.token));
   if (!options.token.empty() && options.fresh_token)

@@ -56,6 +56,7 @@ const char* why_fixed(const Job& job, const std::string& key) {
     return "once a job has begun, as its guarantee rests on that. Submit a new job, with this one's model as "
            "its initial_weights: what the model has spent then counts there";
   }
+  if (key == "devices.signature") return "in this way; give the file as --signature";
   if (key.starts_with("simulation.")) return "on a server, and is for simulations; leave it out";
   if (is_access_key(key) ||
       is_among(key, {"devices.token_file", "devices.jwt_key", "devices.base_url", "masking.unmasker"}))

@@ -141,6 +141,7 @@ OptionList options_of(Job& job) {
       {"devices.enrolled_from", TextField{&serving.enrolled_from}},
       {"devices.origins", ListField{&serving.origins}},
       {"devices.base_url", TextField{&serving.base_url}},
+      {"devices.signature", TextField{&serving.signature, TextKind::kPath}},
       {"devices.require", TreeField{&serving.require, check_requirements}},
       {"devices.components", TreeField{&components.components, check_list}},
       {"devices.executors", TreeField{&components.executors, check_table}},

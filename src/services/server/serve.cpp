@@ -12,6 +12,7 @@
 #include "services/server/api/flare/encoder.h"
 #include "services/server/api/router.h"
 #include "services/server/background/observers.h"
+#include "services/server/core/signing.h"
 #include "services/server/core/succession.h"
 #include "services/server/core/waiting_parts.h"
 #include "services/server/own_job_serving.h"
@@ -124,6 +125,7 @@ Status add_or_renew(Lanes& lanes, JobPackage package, const ServeOptions& option
   return Lanes::visit(*stored, [&](ServedJob& job, Jobs&, Time) -> Status {
     const Transaction transaction = job.lock();
     RP_TRY(check_unchanged(job, definition));
+    RP_TRY(renew_signatures(transaction, job, definition));
     return job.registration().renew_access(transaction, definition);
   });
 }

@@ -12,7 +12,7 @@ from browser import chromium, library_site
 from command import KOTLIN_CLASSES, ROOT
 from devices import proxy
 from publishing import publish, served_weights, xor_outputs
-from python_device import X, Y, serve
+from python_device import X, Y, job_text, serve
 from serving import Server, write_job
 
 POINT = [0.5, -1]
@@ -184,3 +184,19 @@ def test_a_page_fetches_while_it_trains_and_has_the_base_after_a_reload_without_
     assert_reports(Browser(page).kept(server.url), "version 0 (unchanged)", expected)
     refused = "(url) => deviceAt(url, {id: 'new'}).fetch().catch((error) => error.kind)"
     assert page.evaluate(refused, server.url) == "io"
+
+
+def test_a_browser_that_pins_a_key_takes_only_what_that_has_signed(tmp_path, origin, page):
+    key, other = (redpoll.make_owner_key(tmp_path / name) for name in ("owner.key", "other.key"))
+    devices = f'origins = ["{origin}"]\nsignature = "job.sig"'
+    job = write_job(tmp_path, job_text(devices=devices))
+    redpoll.sign(job, tmp_path / "owner.key")
+    attempt = """([server, ownerKeys, call]) => deviceAt(server, {data, ownerKeys})[call]().then(
+      (got) => got.accepted ?? got.version, (error) => error.message)"""
+    with Server(tmp_path, job) as server:
+        assert "foreign_signature" in page.evaluate(attempt, [server.url, other, "run"])
+        server.job("rollback", "job", "--version", 0)  # as one that has declined sits its version out
+        assert page.evaluate(attempt, [server.url, key, "run"]) == 2
+        assert "unsigned" in page.evaluate(attempt, [server.url, key, "fetch"])
+        server.job("publish", "job", "--version", 2, "--sign-key", tmp_path / "owner.key")
+        assert page.evaluate(attempt, [server.url, key, "fetch"]) == 2

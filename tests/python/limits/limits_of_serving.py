@@ -10,6 +10,7 @@ import subprocess
 import time
 
 from cryptography.hazmat.primitives.asymmetric import ed25519
+from nacl.signing import SigningKey
 
 from certificates import public_pem
 from command import write_points
@@ -30,6 +31,7 @@ from links import Parts
 from masking import Unmasker
 from provider import Provider
 from serving import BINARY, Device
+from signing import line_of
 
 ENROL = "/v1/jobs/job/enrol"
 FLARE = 'devices = {access = "open"}\nflare = {payload = "%s"}\n'
@@ -447,3 +449,15 @@ def chain_of_components(folder, most):
 
     with capped_server(folder) as server:
         check_edge(attempt, most, f"the limit is {most} components in a chain")
+
+
+@row("A device: Signatures of one job")
+def signatures(folder, count, size):
+    def complaint(lines):
+        order = {"changes": [], "signatures": lines}
+        return complaint_in(server.request("POST", "/v1/admin/jobs/job/settings", order, server.admin_token))
+
+    line = line_of(SigningKey.generate(), {"expires": 1})
+    with capped_server(folder) as server:
+        check_edge(lambda lines: complaint(line * lines), count, f"more than {count} signatures")
+        check_edge(lambda length: complaint(line.ljust(length)), size, f"limited to {size} bytes")

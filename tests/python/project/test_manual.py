@@ -74,6 +74,9 @@ RUN_ELSEWHERE = {
         "from-flower.md": ["class Scaffold", "scaffold.py", "class HighestLoss", "class Krum"]
     },
     "test_the_guide_to_publishing_can_be_followed": {"publishing.md": ["--share", "--fetch", "device.fetch"]},
+    "test_the_guide_to_signing_can_be_followed": {
+        "signing.md": ["[devices]", "--new-key", "--owner-keys", "--checked", "--days 30", "make_owner_key"]
+    },
     "test_the_manuals_store_trains": {"device.md": ["ExampleStore"]},
     "test_the_walk_through_in_the_docs_runs": {"protocol.md": ["as_device"]},
     "test_the_manuals_proposal_is_kept": {"protocol.md": ['"features"']},

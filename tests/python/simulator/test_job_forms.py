@@ -114,6 +114,7 @@ JOBS = {
         baseline = "alone"
         [devices]
         token_file = "token"
+        signature = "job.sig"
         base_url = "https://cdn.example.org/net.base"
         jwt_key = "keys.pem"
         jwt_issuer = "https://id.example.org"

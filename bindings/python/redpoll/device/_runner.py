@@ -83,6 +83,8 @@ class Runner:
         max_epsilon: The most that it spends over all jobs. It then declines jobs without privacy.
         delta: That of `max_epsilon`, which needs it, and of the outcome's `epsilon`; by default 1e-6.
         max_turns: The most updates that it sends in one job.
+        owner_keys: Public keys in hexadecimal, with commas between. The device then takes only tasks and
+            models that one of them has signed.
         memory_ceiling: A task that needs more bytes is declined.
         threads: The most that a step may use; by default the fast cores. Results do not depend on it.
         base_budget: The most bytes of frozen weights that it keeps for later jobs; by default 4 GB.
@@ -127,6 +129,7 @@ class Runner:
         max_epsilon: float | None = None,
         delta: float | None = None,
         max_turns: int | None = None,
+        owner_keys: str | None = None,
         memory_ceiling: int | None = None,
         threads: int | None = None,
         base_budget: int | None = None,
@@ -172,6 +175,7 @@ class Runner:
             "max_epsilon": None if max_epsilon is None else as_number("max_epsilon", max_epsilon),
             "delta": None if delta is None else as_number("delta", delta),
             "max_turns": max_turns,
+            "owner_keys": owner_keys,
             "memory_ceiling": memory_ceiling,
             "threads": threads,
             "base_budget": base_budget,

@@ -45,6 +45,8 @@ public struct DeviceOptions: Sendable {
     public var bundledBase: URL?
     /// The most that a step may use; by default the fast cores. Results do not depend on it.
     public var threads: Int?
+    /// Public keys in hexadecimal, with commas between. It then takes only what one has signed; see docs/signing.md.
+    public var ownerKeys: String?
     /// The conditions, such as charging. It is asked before each request and each step, off the main thread. While
     /// it is false the device waits, and a task in training is given back.
     public var mayTrain: @Sendable () -> Bool
@@ -74,6 +76,7 @@ public struct DeviceOptions: Sendable {
         baseBudget: Int64? = nil,
         bundledBase: URL? = nil,
         threads: Int? = nil,
+        ownerKeys: String? = nil,
         mayTrain: @escaping @Sendable () -> Bool = { true },
         freshToken: (@Sendable () async throws -> String)? = nil
     ) {
@@ -99,6 +102,7 @@ public struct DeviceOptions: Sendable {
         self.baseBudget = baseBudget
         self.bundledBase = bundledBase
         self.threads = threads
+        self.ownerKeys = ownerKeys
         self.mayTrain = mayTrain
         self.freshToken = freshToken
     }
@@ -125,6 +129,7 @@ public struct DeviceOptions: Sendable {
             "base_budget": baseBudget,
             "bundled_base": bundledBase?.filePath(),
             "threads": threads,
+            "owner_keys": ownerKeys,
         ])
     }
 }

@@ -120,6 +120,7 @@ final class DeviceTests: XCTestCase {
             "longest_wait": { $0.longestWait = .microseconds(-1) },
             "failure_limit": { $0.failureLimit = -1 },
             "threads": { $0.threads = 0 },
+            "owner_keys": { $0.ownerKeys = "ab" },
             "base_budget": { $0.baseBudget = -1 },
         ]
         for (part, change) in changes {

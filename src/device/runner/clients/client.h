@@ -4,6 +4,7 @@
 
 #include "device/components/pipeline.h"
 #include "device/protocol/messages.h"
+#include "device/protocol/signatures.h"
 #include "device/runner/runner.h"
 #include "device/runner/state/identity.h"
 #include "device/update/terms.h"
@@ -40,17 +41,18 @@ struct Assignment {
   protocol::Download weights;
   std::optional<protocol::BaseDownload> base;
   protocol::SparseOffer sparse;
-  std::string signatures;
   /// FLARE's protocol: the whole reply is the payload.
   Bytes payload;
   Tree cookie;
   bool is_repeatable = true;  // the server counts its result once, however often it comes
 
   /// There is nothing to do but fetch the files: they are the job's final version, or its published one. For
-  /// the latter, `id` is the tag and `offer` the server's reply.
+  /// the latter, `id` is the tag.
   bool is_model_only = false;
   bool is_candidate = false;
-  Bytes offer;
+
+  Bytes offer;                    // the server's reply, in Redpoll's protocol
+  protocol::Clearance clearance;  // of that, for an app with `owner_keys`
 
   UploadTerms terms;              // from `config`, once the device has agreed to them
   bool has_touched_data = false;  // the app's data or components have been called

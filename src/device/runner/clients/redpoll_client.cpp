@@ -62,7 +62,8 @@ Verdict read_model(const protocol::ModelOffer& model, const Response& response, 
           .program = model.program,
           .weights = model.weights,
           .base = model.base,
-          .is_model_only = true};
+          .is_model_only = true,
+          .offer = response.body};
   return verdict_on(task, response);
 }
 
@@ -81,7 +82,6 @@ Verdict read_published(const Response& response, Assignment& task) {
   Verdict verdict = read_model(*published->model, response, task);
   task.id = published->tag;
   task.is_candidate = published->is_candidate;
-  task.offer = response.body;
   return verdict;
 }
 
@@ -154,7 +154,8 @@ class RedpollClient final : public ProtocolClient {
             .program = offer.program,
             .weights = offer.weights,
             .base = offer.base,
-            .sparse = offer.sparse.value_or(protocol::SparseOffer())};
+            .sparse = offer.sparse.value_or(protocol::SparseOffer()),
+            .offer = response.body};
     return verdict_on(task, response);
   }
 

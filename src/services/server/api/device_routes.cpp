@@ -1,8 +1,9 @@
 // The routes that Redpoll's own devices call, under /v1/jobs. docs/protocol.md describes them.
+#include <algorithm>
+
 #include "device/protocol/json_messages.h"
 #include "device/protocol/payloads.h"
 #include "device/update/upload.h"
-#include "host/job/device_config.h"
 #include "host/job/eligibility.h"
 #include "services/server/api/devices.h"
 #include "services/server/api/model_offers.h"
@@ -10,6 +11,7 @@
 #include "services/server/api/uploads.h"
 #include "services/server/core/columns.h"
 #include "services/server/core/funnel.h"
+#include "services/server/core/signing.h"
 
 namespace redpoll {
 namespace {
@@ -106,35 +108,31 @@ Result<Answer> offer(const DeviceCall& call, const TaskRow& task, const protocol
   const WeightsFile weights = RP_TRY(job.offered_file(task.version));
   const std::string root = text("/v1/jobs/", job.record().id);
   const LocalTraining local = job.local_training(*assets, &task);
-  Tree config = device_config(job.registration().job_of_task(task.id), local, assets->package.model->data);
-  if (!request.takes_base) bar_first_release(config, local);  // every later release takes one
-  if (const UploadTerms terms = job.upload_terms(*assets); !terms.is_plain())
-    config["upload"] = RP_TRY(parse_json(protocol::encode(terms)));
+  protocol::TaskOffer made = standing_offer(assets->package, job.registration().job_of_task(task.id), local,
+                                            job.upload_terms(*assets));
+  if (!request.takes_base) bar_first_release(made.config, local);  // every later release takes one
   if (Tree spend = job.spend().stamp_for_devices(); spend.as<Tree::Table>() != nullptr)
-    config["privacy"] = std::move(spend);
+    made.config["privacy"] = std::move(spend);
   if (job.privacy())
-    config["guarantee"] = RP_TRY(parse_json(protocol::encode(job.spend().guarantee_for(task.last_round))));
-  std::optional<protocol::BaseDownload> base;
-  const std::optional<BaseId> id = assets->package.base();
+    made.config["guarantee"] =
+        RP_TRY(parse_json(protocol::encode(job.spend().guarantee_for(task.last_round))));
   // A device from before bases cannot train reduced weights either. The detached program tells it to upgrade,
   // and the whole one would only tell it later.
-  const bool is_whole = id && !request.takes_base && !has_reduced_weights(*assets->package.model);
-  if (id && !is_whole) base = {*id, root + "/base", job.job().serving.base_url};
+  const bool is_whole = made.base && !request.takes_base && !has_reduced_weights(*assets->package.model);
+  if (is_whole) made.base.reset();
+  if (made.base) made.base = {made.base->id, root + "/base", job.job().serving.base_url};
   const ProgramFile& program = assets->program(is_whole);
-  return reply_with(protocol::TaskReply(
-      protocol::TaskOffer{.id = task.id,
-                          .name = task.kind == TaskKind::kTrain ? "train" : "evaluate",
-                          .job_id = job.record().id,
-                          .version = task.version,
-                          .seed = static_cast<uint64_t>(job.job().seed),
-                          .time_left = std::max(task.deadline - call.now, Time(0)),
-                          .program = {root + (is_whole ? "/program?whole=true" : "/program"),
-                                      static_cast<int64_t>(total_size(program.pieces)), program.crc32},
-                          .weights = {text(root, "/weights/", task.version), weights.size, weights.crc32},
-                          .local = local,
-                          .config = std::move(config),
-                          .base = std::move(base),
-                          .sparse = sparse_offer(job, *assets, task.version, request.held)}));
+  made.id = task.id;
+  made.name = task.kind == TaskKind::kTrain ? "train" : "evaluate";
+  made.job_id = job.record().id;
+  made.version = task.version;
+  made.time_left = std::max(task.deadline - call.now, Time(0));
+  made.program = {root + (is_whole ? "/program?whole=true" : "/program"),
+                  static_cast<int64_t>(total_size(program.pieces)), program.crc32};
+  made.weights = {text(root, "/weights/", task.version), weights.size, weights.crc32};
+  made.sparse = sparse_offer(job, *assets, task.version, request.held);
+  made.signatures = job.registration().definition().signatures;
+  return reply_with(protocol::TaskReply(std::move(made)));
 }
 
 Answer wait(const DeviceCall& call, std::string_view reason, Duration at_least = {},
@@ -269,6 +267,22 @@ Result<Answer> put_score(const DeviceCall& call) {
   return receipt(RP_TRY(call.job.handle(call.job.lock(), report, call.now)));
 }
 
+// Any other counts as "failed".
+constexpr std::string_view kDeclineReasons[] = {"no_data",
+                                                "memory",
+                                                "disk",
+                                                "unsupported",
+                                                "diverged",
+                                                "out_of_range",
+                                                "refused",
+                                                "too_large",
+                                                "cut_off",
+                                                "privacy_limit",
+                                                protocol::kUnsigned,
+                                                protocol::kForeignSignature,
+                                                protocol::kAltered,
+                                                protocol::kExpiredSignature};
+
 Result<Answer> decline(const DeviceCall& call) {
   const auto [reason, message] = RP_TRY(protocol::decode<protocol::TaskDecline>(call.body()));
   const bool interrupted = reason == "interrupted";
@@ -277,10 +291,7 @@ Result<Answer> decline(const DeviceCall& call) {
       call.now));
   if (reply.verdict == Verdict::kEnded && !interrupted) {
     constexpr size_t kMaxMessage = 500;
-    const bool is_known = reason == "no_data" || reason == "memory" || reason == "disk" ||
-                          reason == "unsupported" || reason == "diverged" || reason == "out_of_range" ||
-                          reason == "refused" || reason == "too_large" || reason == "cut_off" ||
-                          reason == "privacy_limit";
+    const bool is_known = std::ranges::count(kDeclineReasons, reason) > 0;
     call.job.activity().complain(text(funnel::kDeclinedFor, is_known ? reason : "failed"), reply.task->cohort,
                                  {call.now, call.device, message.substr(0, kMaxMessage)});
   }

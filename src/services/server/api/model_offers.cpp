@@ -1,7 +1,9 @@
 #include "services/server/api/model_offers.h"
 
+#include "device/formats/crc32.h"
 #include "services/server/core/columns.h"
 #include "services/server/core/publication.h"
+#include "services/server/core/signing.h"
 
 namespace redpoll {
 namespace {
@@ -13,6 +15,8 @@ Result<WeightsFile> stored_file_of(ServedJob& job, int64_t version) {
   return Error{ErrorKind::kIo, text("version ", version, " of the model is damaged on the server")};
 }
 
+}  // namespace
+
 Result<protocol::ModelOffer> offer_of_version(ServedJob& job, int64_t version) {
   const WeightsFile weights = RP_TRY(stored_file_of(job, version));
   const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
@@ -23,7 +27,8 @@ Result<protocol::ModelOffer> offer_of_version(ServedJob& job, int64_t version) {
       .version = version,
       .program = {root + "/program", static_cast<int64_t>(total_size(program.pieces)), program.crc32},
       .weights = {text(root, "/weights/", version, "?exact=true"), weights.size, weights.crc32},
-      .config = Tree::Table()};
+      .config = Tree::Table(),
+      .signatures = signatures_of_version(job.store(), version)};
   if (const std::optional<BaseId> id = assets->package.base())
     offer.base = {*id, root + "/base", job.job().serving.base_url};
   // As for the operator's download: a version may have been chosen by its score among all the others.
@@ -34,8 +39,6 @@ Result<protocol::ModelOffer> offer_of_version(ServedJob& job, int64_t version) {
     offer.config["columns"] = tree_of(columns);
   return offer;
 }
-
-}  // namespace
 
 std::optional<protocol::ModelOffer> final_offer(ServedJob& job) {
   if (job.state().phase != Phase::kFinished) return std::nullopt;
@@ -57,6 +60,9 @@ Result<protocol::Published> published_for(ServedJob& job, const std::string& dev
   const bool has_columns = !RP_TRY(kept_columns(job.store())).features.empty();
   published.tag = text(job.record().id, "-", *version, "-", weights.crc32, has_columns ? "-columns" : "",
                        published.is_candidate ? "-candidate" : "");
+  // So that a device keeps the newest signatures, for when its app pins another key.
+  if (const std::string signatures = signatures_of_version(job.store(), *version); !signatures.empty())
+    published.tag += text("-signed-", crc32_of(bytes_of(signatures)));
   if (published.tag != held_tag) published.model = RP_TRY(offer_of_version(job, *version));
   return published;
 }

@@ -6,6 +6,8 @@
 
 namespace redpoll {
 
+Result<protocol::ModelOffer> offer_of_version(ServedJob& job, int64_t version);
+
 /// Nothing unless the job has finished, and its last version can be sent.
 std::optional<protocol::ModelOffer> final_offer(ServedJob& job);
 

@@ -22,6 +22,7 @@
 #include "services/common/jwt_keys.h"
 #include "services/common/secrets.h"
 #include "services/server/core/flare_model.h"
+#include "services/server/core/signing.h"
 #include "services/server/store/job_store.h"
 
 namespace redpoll {
@@ -231,6 +232,8 @@ Result<JobPackage> package_job(const Job& job, const Strategy* strategy, std::op
   }
   JobPackage package{RP_TRY(read_secrets(job))};
   JobDefinition& definition = package.definition;
+  if (const std::string& path = job.serving.signature; !path.empty())
+    definition.signatures = RP_TRY(read_signature_file(path).within(job.location_of("devices.signature")));
   RP_TRY(check_definition(definition));
   package.model = RP_TRY(prepare_model(job, std::move(model), strategy));
   // Before a trial takes several times as much memory.
@@ -294,9 +297,11 @@ const ProgramFile& JobAssets::program(bool whole) const {
   Pieces pieces =
       protocol::program_pieces(*package.model, package.layout, whole ? std::nullopt : package.base());
   // One piece is the quickest to send, but the base is never copied.
-  if (!whole || !package.base()) pieces = {piece_of(joined(pieces))};
+  const bool is_small = !whole || !package.base();
+  if (is_small) pieces = {piece_of(joined(pieces))};
+  std::string sha256 = is_small ? sha256_of_pieces(pieces) : "";
   const uint32_t crc32 = crc32_of_pieces(pieces);
-  return file.emplace(ProgramFile{owned_by(package.model, std::move(pieces)), crc32});
+  return file.emplace(ProgramFile{owned_by(package.model, std::move(pieces)), crc32, std::move(sha256)});
 }
 
 JobPackage with_first_weights_on_disk(JobPackage package, const Bases& bases) {

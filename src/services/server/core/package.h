@@ -72,6 +72,7 @@ std::vector<std::string> definition_differences(const JobDefinition& before, con
 struct ProgramFile {
   Pieces pieces;
   uint32_t crc32 = 0;
+  std::string sha256;  // empty for the form with a large base inside, which nobody signs
 };
 
 /// The large and unchanging part of a job. Any threads may read it.

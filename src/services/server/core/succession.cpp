@@ -6,6 +6,7 @@
 #include "host/job/access_keys.h"
 #include "host/privacy/spend.h"
 #include "services/server/core/inheritance.h"
+#include "services/server/core/signing.h"
 
 namespace redpoll {
 namespace {
@@ -81,9 +82,10 @@ bool include_mechanism(std::vector<Mechanism>& all, const Mechanism& one) {
   return true;
 }
 
-Status count_earlier_jobs(JobPackage& package, Lanes& lanes) {
+// Gives what a signer needs to know of that; nothing if the package has not changed.
+Result<std::string> count_earlier_jobs(JobPackage& package, Lanes& lanes) {
   const Job& job = package.definition.job;
-  if (!package.aggregation.privacy) return {};
+  if (!package.aggregation.privacy) return std::string();
   std::vector<Mechanism> spent = package.aggregation.privacy->earlier;
   std::string latest;  // the name of the last job that adds to it
   for (const auto& [key, other] : RP_TRY(earlier_spends(lanes, package.definition))) {
@@ -95,22 +97,19 @@ Status count_earlier_jobs(JobPackage& package, Lanes& lanes) {
       if (include_mechanism(spent, one)) latest = other.name;
     }
   }
-  if (latest.empty()) return {};
+  if (latest.empty()) return std::string();
 
-  const auto model = std::make_shared<Model>(*package.model);
-  stamp_privacy(*model, stamp_of(spent, job.privacy.delta));
-  Result<Aggregation> aggregation = plan_aggregation(job, *model, package.layout, stated_devices(job));
-  if (!aggregation.ok()) {
-    if (!job.privacy.epsilon) return aggregation.error();
+  if (const Status counted = count_earlier_spend(package, spent); !counted.ok()) {
+    if (!job.privacy.epsilon) return counted.error();
     return invalid(job.location_of("privacy.epsilon"), " is ", *job.privacy.epsilon, ", but ",
                    epsilon_of(spent, job.privacy.delta), " is already spent, counting the earlier job ",
                    quote(latest), latest == job.name ? "" : ", which has the same definition",
                    ". Raise it to what the jobs may spend together; or, if this one trains on other "
                    "people's data, give it a new name and another seed");
   }
-  package.model = model;
-  package.aggregation = std::move(*aggregation);
-  return {};
+  return text("The server counts what the earlier job ", quote(latest),
+              " has spent, which changes this one: ", "sign it with --spent '",
+              to_json(stamp_of(spent, job.privacy.delta)), "'");
 }
 
 Result<Inheritance> inheritance_of(const Job& job, const Lanes& lanes) {
@@ -136,6 +135,19 @@ Result<Inheritance> inheritance_of(const Job& job, const Lanes& lanes) {
 
 }  // namespace
 
+Status count_earlier_spend(JobPackage& package, std::span<const Mechanism> mechanisms) {
+  const Job& job = package.definition.job;
+  std::vector<Mechanism> spent = package.aggregation.privacy->earlier;
+  bool has_grown = false;
+  for (const Mechanism& one : mechanisms) has_grown = include_mechanism(spent, one) || has_grown;
+  if (!has_grown) return {};
+  const auto model = std::make_shared<Model>(*package.model);
+  stamp_privacy(*model, stamp_of(spent, job.privacy.delta));
+  package.aggregation = RP_TRY(plan_aggregation(job, *model, package.layout, stated_devices(job)));
+  package.model = model;
+  return {};
+}
+
 Status check_with_unmasker(unmasker::Link& link, const JobPackage& package) {
   const Job& job = package.definition.job;
   if (!job.masking.is_on) return {};
@@ -146,8 +158,12 @@ Status check_with_unmasker(unmasker::Link& link, const JobPackage& package) {
 
 Result<Lanes::Listed> add_job(Lanes& lanes, JobPackage package,
                               const std::function<Result<std::string>()>& make_token) {
-  RP_TRY(count_earlier_jobs(package, lanes));
+  const std::string advice = RP_TRY(count_earlier_jobs(package, lanes));
   const JobDefinition& definition = package.definition;
+  if (const Status is_signed = check_new_signatures(package, wall_time()); !is_signed.ok()) {
+    return invalid(definition.job.location_of("devices.signature"), ": ", is_signed.error().message, ". ",
+                   advice.empty() ? "Run `redpoll sign` again, with the same files and --set" : advice);
+  }
   const Inheritance inherited = RP_TRY(inheritance_of(definition.job, lanes));
   const auto token_hash = [&]() -> Result<std::string> {
     std::string hash = inherited.token_hash_for(definition);

@@ -9,10 +9,13 @@ namespace redpoll {
 /// for. It uses the network.
 Status check_with_unmasker(unmasker::Link& link, const JobPackage& package);
 
+/// Gives a private job a model whose stamp also holds this spend, and plans its noise for what is left.
+Status count_earlier_spend(JobPackage& package, std::span<const Mechanism> mechanisms);
+
 /// On the catalogue's thread, once the caller has seen that no unfinished job has the name. A private job
 /// gets a model whose stamp also holds what earlier jobs have spent, deleted ones included, and is refused if
-/// that leaves it no budget. `make_token` is asked last, for a job that needs an enrolment token and has
-/// none, and gives its hash. Null as from `Lanes::add`.
+/// that leaves it no budget, or if a signature is not of the job as it then is. `make_token` is asked last,
+/// for a job that needs an enrolment token and has none, and gives its hash. Null as from `Lanes::add`.
 Result<Lanes::Listed> add_job(Lanes& lanes, JobPackage package,
                               const std::function<Result<std::string>()>& make_token);
 

@@ -28,6 +28,7 @@ Result<JobDefinition> definition_in(const Tree& tree) {
   for (const auto& [key, field] : kDefinitionTexts) definition.*field = RP_TRY(tree.string(key));
   definition.jwks = tree.optional_string("jwks");
   definition.jwks_path = tree.optional_string("jwks_path");
+  definition.signatures = tree.optional_string("signatures");
   definition.base_sha256 = tree.optional_string("base_sha256");
   if (!definition.base_sha256.empty() && !is_sha256(definition.base_sha256))
     return invalid("damaged: its base has no hash for a name");
@@ -40,6 +41,7 @@ std::string encode_definition(const JobDefinition& definition, const Steering& s
   Tree::Table fields{{"format", definition.job.format}, {"job", tree_of(definition.job)}};
   for (const auto& [key, field] : kDefinitionTexts) fields.emplace_back(key, definition.*field);
   if (!definition.base_sha256.empty()) fields.emplace_back("base_sha256", definition.base_sha256);
+  if (!definition.signatures.empty()) fields.emplace_back("signatures", definition.signatures);
   if (!definition.jwks.empty())
     fields.insert(fields.end(), {{"jwks", definition.jwks}, {"jwks_path", definition.jwks_path}});
   if (Tree steered = tree_of(steering); steered.as<Tree::Table>() != nullptr)

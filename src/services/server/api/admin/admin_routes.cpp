@@ -188,6 +188,7 @@ std::vector<Route> admin_routes() {
       job_route("GET", "/v1/admin/jobs/{}/events", list_events),
       job_route("GET", "/v1/admin/jobs/{}/versions", versions),
       job_route("GET", "/v1/admin/jobs/{}/versions/{}", download_model),
+      job_route("GET", "/v1/admin/jobs/{}/versions/{}/offer", show_offer),
       job_route("GET", "/v1/admin/jobs/{}/settings", list_settings),
       job_route("POST", "/v1/admin/jobs/{}/settings", change_settings),
       job_route("POST", "/v1/admin/jobs/{}/rollback", roll_back),

@@ -16,6 +16,7 @@ Answer submit(const Call& call);
 Answer look_for_base(const Call& call);
 Answer put_base(const Call& call);
 Answer download_model(const Call& call, ServedJob& job);
+Answer show_offer(const Call& call, ServedJob& job);
 Answer publish(const Call& call, ServedJob& job);
 Answer set_revoked(const Call& call, ServedJob& job, bool revoked);
 Answer list_settings(const Call& call, ServedJob& job);

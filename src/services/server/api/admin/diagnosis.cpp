@@ -37,6 +37,8 @@ struct TaskFailure {
 };
 
 constexpr const char* kAgainstDivergence = "lower local.learning_rate, or scale the devices' data";
+constexpr const char* kSignAgain =
+    "run `redpoll sign` with their key, and give its file to `redpoll job set --signature`";
 
 constexpr TaskFailure kTaskFailures[] = {
     {"misshapen", "updates_refused", "Updates are refused because they do not fit the model",
@@ -72,6 +74,15 @@ constexpr TaskFailure kTaskFailures[] = {
     {"declined_cut_off", "tasks_declined", "Devices give their uploads up, as those never arrive whole",
      "check their network and any proxy's limit on a request's body, or make updates smaller with "
      "[compression]"},
+    {"declined_unsigned", "tasks_declined", "Devices decline their tasks because the job is not signed",
+     kSignAgain},
+    {"declined_expired_signature", "tasks_declined",
+     "Devices decline their tasks because the job's signature has expired", kSignAgain},
+    {"declined_foreign_signature", "tasks_declined",
+     "Devices decline their tasks because the job is signed by no key that their app pins", kSignAgain},
+    {"declined_altered", "tasks_declined",
+     "Devices decline their tasks because those are not as they were signed",
+     "sign the job again if the server has been upgraded, or else look for what changes it on the way"},
     {"no_room", "storage", "The server has no room for the updates that come in parts",
      "free some of its disk, or raise --max-spool"},
     {"declined_failed", "tasks_declined", "Tasks fail on the devices",

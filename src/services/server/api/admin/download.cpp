@@ -20,6 +20,7 @@ constexpr std::pair<std::string_view, std::string_view> kFormats[] = {
     {"safetensors", ".safetensors"},
     {"pte", ".pte"},
     {"trained", "-trained.safetensors"},
+    {"offered", "-offered.safetensors"},
     {"adapter_model", "-adapter_model.safetensors"},
     {"adapter_config", "-adapter_config.json"}};
 
@@ -36,7 +37,8 @@ Result<FileKind> kind_asked_for(const http::Request& request) {
   }
   if (kind.ending.empty()) {
     return invalid(
-        "format must be redpoll, safetensors, pte, trained, adapter_model or adapter_config, but is ",
+        "format must be redpoll, safetensors, pte, trained, offered, adapter_model or adapter_config, but "
+        "is ",
         quote(kind.format));
   }
   if (const std::optional<std::string_view> size = request.argument("batch_size")) {
@@ -60,6 +62,7 @@ Error not_kept(ServedJob& job, int64_t version) {
 
 Result<Pieces> convert(const JobAssets& assets, ByteView weights, const Tree& spend,
                        const DataDescription& columns, const FileKind& kind) {
+  if (kind.format == "offered") return Pieces{piece_of(Bytes(weights.begin(), weights.end()))};
   const auto owner = std::make_shared<Model>(RP_TRY(model_with_weights(assets, weights)));
   Model& model = *owner;
   stamp_privacy(model, spend);

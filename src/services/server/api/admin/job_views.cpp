@@ -8,6 +8,7 @@
 #include "services/server/core/publication.h"
 #include "services/server/core/scoring_backlog.h"
 #include "services/server/core/served_statistics.h"
+#include "services/server/core/signing.h"
 
 namespace redpoll::admin {
 namespace {
@@ -217,6 +218,7 @@ Tree::Table status_of(ServedJob& job, const Jobs& jobs, Time now) {
       {"enrolled_devices", job.store().enrolled_devices()},
       {"guest_devices", job.store().guest_devices()},
       {"jwt_keys", job.keys().view()},
+      {"signatures", view_of_signatures(protocol::Subject::kJob, job.registration().definition().signatures)},
       {"last_check_in_ms", check_in ? Tree(check_in->count()) : Tree()},
       {"pending_scores", pending},
       {"evaluation_failure",

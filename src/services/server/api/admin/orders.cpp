@@ -51,6 +51,12 @@ Result<Tree> body_with(const http::Request& request, std::initializer_list<std::
   return body;
 }
 
+Result<std::string_view> signatures_in(const Tree& body) {
+  if (body.find_non_null("signatures") != nullptr && body.find_as<std::string>("signatures") == nullptr)
+    return invalid("'signatures' must be text, with one on each line");
+  return body.optional_string("signatures");
+}
+
 Answer list_events(const Call& call, ServedJob& job) {
   const int64_t first = RP_TRY(parse_count(call.request.argument("from").value_or("1"), "from", 0,
                                            std::numeric_limits<int64_t>::max()));

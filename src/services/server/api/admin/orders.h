@@ -17,6 +17,9 @@ Answer once(const http::Request& request, ServedJob& job,
 /// The JSON object that is the request's body, which may hold only these keys.
 Result<Tree> body_with(const http::Request& request, std::initializer_list<std::string_view> keys);
 
+/// Its `signatures`; empty if it has none.
+Result<std::string_view> signatures_in(const Tree& body);
+
 Answer list_events(const Call& call, ServedJob& job);
 
 }  // namespace redpoll::admin

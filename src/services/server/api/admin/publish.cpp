@@ -1,9 +1,13 @@
-// The order that names a version for devices to use.
+// The order that names a version for devices to use, and what its owner needs to sign one.
 #include "base/shortest.h"
+#include "device/protocol/json_messages.h"
+#include "host/digest/digest.h"
 #include "services/common/log.h"
 #include "services/server/api/admin/admin_routes.h"
 #include "services/server/api/admin/orders.h"
+#include "services/server/api/model_offers.h"
 #include "services/server/core/publication.h"
+#include "services/server/core/signing.h"
 
 namespace redpoll::admin {
 namespace {
@@ -37,8 +41,46 @@ Result<int64_t> sound_version(ServedJob& job, const std::string& name, double sh
   return version;
 }
 
+// As a device gets it.
+Result<Tree> offer_as_json(ServedJob& job, int64_t version) {
+  const protocol::Published published{.model = RP_TRY(offer_of_version(job, version))};
+  const Tree reply = RP_TRY(parse_json(protocol::encode(published), protocol::kMaxOfferBytes));
+  return *reply.find("model");
+}
+
+// Apps that pin a key would never get a version that has no signature.
+Status check_is_signed(ServedJob& job, int64_t version, Time now) {
+  if (job.registration().definition().signatures.empty()) return {};
+  const Result<std::vector<Signature>> held =
+      read_signatures(protocol::Subject::kModel, signatures_of_version(job.store(), version));
+  // The first expires last.
+  if (held.ok() && !held->empty() && check_not_expired({held->data(), 1}, now).ok()) return {};
+  return invalid("this job is signed, so its apps take version ", version,
+                 " only with a signature that has not expired; give `redpoll job publish` its --sign-key");
+}
+
+// Whether they are new to the job.
+Result<bool> take_signatures(const Transaction& transaction, ServedJob& job, int64_t version,
+                             std::string_view given, Time now) {
+  const std::string held = signatures_of_version(job.store(), version);
+  std::vector<Signature> all = RP_TRY(read_signatures(protocol::Subject::kModel, given));
+  if (all.empty()) return invalid("there is none");
+  const std::shared_ptr<const JobAssets> assets = RP_TRY(job.assets());
+  const WeightsFile weights = RP_TRY(job.weights_file(version));
+  const Tree offer = RP_TRY(offer_as_json(job, version));
+  const Tree statement = model_statement(job.record().name, assets->program(false).sha256,
+                                         sha256_of_pieces({{*weights.bytes}}), offer);
+  RP_TRY(check_match(all, statement));
+  RP_TRY(check_not_expired(all, now));
+  if (Result<std::vector<Signature>> earlier = read_signatures(protocol::Subject::kModel, held); earlier.ok())
+    std::ranges::move(*earlier, std::back_inserter(all));
+  const std::string lines = lines_for(std::move(all), statement);
+  if (lines != held) put_signatures_of_version(transaction, job.store(), version, lines);
+  return lines != held;
+}
+
 Answer carry_out_publishing(const Transaction& transaction, const Call& call, ServedJob& job) {
-  const Tree body = RP_TRY(body_with(call.request, {"version", "share"}));
+  const Tree body = RP_TRY(body_with(call.request, {"version", "share", "signatures"}));
   const std::string name = RP_TRY(version_to_publish(body));
   const double share = RP_TRY(share_to_publish(body));
   if (job.is_stopped_by_damage()) return job.damage().error();
@@ -46,6 +88,12 @@ Answer carry_out_publishing(const Transaction& transaction, const Call& call, Se
   if (!version.ok() && version.error().kind == ErrorKind::kNotFound)
     return Answer::at_once(http::refusal(404, "no_such_version", version.error().message));
   if (!version.ok()) return version.error();
+  const std::string_view given = RP_TRY(signatures_in(body));
+  if (share <= 0 && !given.empty()) return invalid("a version that is withdrawn takes no signature");
+  if (share > 0 && given.empty()) RP_TRY(check_is_signed(job, *version, call.now));
+  const bool is_signed_anew =
+      !given.empty() &&
+      RP_TRY(take_signatures(transaction, job, *version, given, call.now).within("the signatures"));
 
   // A damaged record no longer says which versions were published, so all that are left stay.
   const Result<Publication> before = publication_of(job.store());
@@ -55,7 +103,7 @@ Answer carry_out_publishing(const Transaction& transaction, const Call& call, Se
   publication.publish(*version, share);
   const bool is_idle =
       share <= 0 && publication.for_all == for_all && publication.candidate.has_value() == had_candidate;
-  if (!is_idle && store_publication(transaction, job.store(), publication)) {
+  if (!is_idle && (store_publication(transaction, job.store(), publication) || is_signed_anew)) {
     job.events().record(
         transaction,
         {"publish", summary_of_publishing(*version, share), {{"version", *version}, {"share", share}}},
@@ -71,6 +119,15 @@ Answer carry_out_publishing(const Transaction& transaction, const Call& call, Se
 }
 
 }  // namespace
+
+Answer show_offer(const Call& call, ServedJob& job) {
+  const Result<int64_t> version = version_named(job, call.parameters[1]);
+  if (!version.ok() && version.error().kind == ErrorKind::kNotFound)
+    return Answer::at_once(http::refusal(404, "no_such_version", version.error().message));
+  Tree offer = RP_TRY(offer_as_json(job, RP_TRY(version)));
+  return reply_with(Tree::Table{{"model", std::move(offer)},
+                                {"job_signatures", job.registration().definition().signatures}});
+}
 
 Answer publish(const Call& call, ServedJob& job) {
   return once(call.request, job,

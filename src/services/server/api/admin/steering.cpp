@@ -6,6 +6,7 @@
 #include "services/server/api/admin/job_views.h"
 #include "services/server/api/admin/orders.h"
 #include "services/server/core/publication.h"
+#include "services/server/core/signing.h"
 #include "services/server/core/steering_rules.h"
 #include "services/server/core/succession.h"
 
@@ -21,11 +22,10 @@ std::optional<http::Response> refuse_if_abandoned(const ServedJob& job, std::str
            ". Submit a new job, with one of this one's versions as its initial_weights"));
 }
 
-Result<std::vector<std::string>> assignments_in(const http::Request& request) {
-  const Tree body = RP_TRY(body_with(request, {"changes"}));
+Result<std::vector<std::string>> assignments_in(const Tree& body, bool has_signatures) {
   const Error wrong = invalid(R"(the body needs "changes", a list such as ["local.learning_rate=0.01"])");
   const auto* changes = body.find_as<Tree::List>("changes");
-  if (changes == nullptr || changes->empty()) return wrong;
+  if (changes == nullptr || (changes->empty() && !has_signatures)) return wrong;
   std::vector<std::string> assignments;
   for (const Tree& change : *changes) {
     if (change.as<std::string>() == nullptr) return wrong;
@@ -113,11 +113,14 @@ Answer try_changed_job(const Call& call, ServedJob& job, const Job& wanted) {
 
 Answer change_when_passed(const Call& call, ServedJob& job, const Passed& passed) {
   return once(call.request, job, [&](const Transaction& transaction) -> Answer {
-    const std::vector<std::string> assignments = RP_TRY(assignments_in(call.request));
+    const Tree body = RP_TRY(body_with(call.request, {"changes", "signatures"}));
+    const std::string_view given = RP_TRY(signatures_in(body));
+    const std::vector<std::string> assignments = RP_TRY(assignments_in(body, !given.empty()));
     if (std::optional<http::Response> refusal = refuse_if_abandoned(job, "change")) return *refusal;
     RP_TRY(job.assets());
     const Job wanted = RP_TRY(change_job(job.registration().latest(), assignments));
     const bool reopens = RP_TRY(check_change(job, wanted));
+    std::string signatures = RP_TRY(signatures_after_change(job, wanted, given, call.now));
     if (to_json(tree_of(wanted)) != passed.trial) return try_changed_job(call, job, wanted);
     const int64_t rounds = wanted.federation.rounds;
     const bool grows =
@@ -131,8 +134,12 @@ Answer change_when_passed(const Call& call, ServedJob& job, const Passed& passed
     const Status changed = job.change(transaction, wanted, reopens, call.now);
     job.store().fail_unless(changed);
     RP_TRY(changed);
-    const JobEvent event = event_of(job, changes, reopens);
-    if (!changes.empty()) job.events().record(transaction, event, call.now);
+    const bool is_signed_anew = signatures != job.registration().definition().signatures;
+    job.registration().set_signatures(transaction, std::move(signatures));
+    JobEvent event = event_of(job, changes, reopens);
+    if (is_signed_anew)
+      event.summary = text(changes.empty() ? "" : event.summary + " ", "Took new signatures.");
+    if (!changes.empty() || is_signed_anew) job.events().record(transaction, event, call.now);
     return reply_to_order(call, job, event);
   });
 }

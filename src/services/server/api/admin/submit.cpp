@@ -2,6 +2,7 @@
 #include "services/common/secrets.h"
 #include "services/server/api/admin/admin_routes.h"
 #include "services/server/api/admin/job_views.h"
+#include "services/server/core/signing.h"
 #include "services/server/core/succession.h"
 
 namespace redpoll::admin {
@@ -24,7 +25,10 @@ Result<std::optional<http::Response>> submit_again(const ListedJob& known, const
     const Transaction transaction = job.lock();
     if (is_over(job.state().phase)) return {};
     const std::vector<std::string> differences = job.registration().differences_from(definition);
-    if (differences.empty()) RP_TRY(job.registration().renew_access(transaction, definition));
+    if (differences.empty()) {
+      RP_TRY(renew_signatures(transaction, job, definition));
+      RP_TRY(job.registration().renew_access(transaction, definition));
+    }
     response = differences.empty() ? receipt(job, jobs, now, false, {})
                                    : http::refusal(409, "job_differs",
                                                    text("another job named ", quote(name),

@@ -72,6 +72,13 @@ void Registration::set_token_hash(const Transaction& transaction, std::string ha
   write_token_hash(transaction, record_);
 }
 
+void Registration::set_signatures(const Transaction& transaction, std::string lines) {
+  if (lines == definition_.signatures) return;
+  store_.amend(transaction);
+  definition_.signatures = std::move(lines);
+  write_job_row(transaction, record_, definition_, steering_);
+}
+
 Status Registration::renew_access(const Transaction& transaction, const JobDefinition& given) {
   const bool has_new_token = !given.token_hash.empty() && given.token_hash != definition_.token_hash;
   if (!has_new_token && given.jwt_keys == definition_.jwt_keys && given.jwks == definition_.jwks &&
@@ -87,7 +94,9 @@ Status Registration::renew_access(const Transaction& transaction, const JobDefin
     steering_.pending = RP_TRY(with_settings_of(given.job, *steering_.pending, every_key));
   // The stored package stays, which an earlier release may have written with its base inside.
   const std::string base = definition_.base_sha256;
+  const std::string signatures = definition_.signatures;
   definition_ = given;
+  definition_.signatures = signatures;
   definition_.base_sha256 = base;
   definition_.job = std::move(renewed);
   write_job_row(transaction, record_, definition_, steering_);

@@ -32,6 +32,7 @@ class Registration {
 
   void steer(const Transaction& transaction, Job job, Steering steering);
   void set_token_hash(const Transaction& transaction, std::string hash);
+  void set_signatures(const Transaction& transaction, std::string lines);
   /// Adopts the token, the keys of access_keys.h, and the addresses of the unmasker and the base, of a job
   /// that is otherwise the same. Changed settings stay.
   Status renew_access(const Transaction& transaction, const JobDefinition& given);

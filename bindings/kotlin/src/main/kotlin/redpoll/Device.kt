@@ -50,6 +50,8 @@ public class DeviceOptions(
     public val bundledBase: File? = null,
     /** The most that a step may use; by default the fast cores. Results do not depend on it. */
     public val threads: Int? = null,
+    /** Public keys in hexadecimal, with commas between. It then takes only what one has signed; see docs/signing.md. */
+    public val ownerKeys: String? = null,
     /** In place of [token], for one that expires: it gives a fresh one. It may throw an `IOException` while offline. */
     public val freshToken: (suspend () -> String)? = null,
     /** The least noise multiplier, for one turn, that the unmasker must add. It needs [unmaskerKey]. */
@@ -87,6 +89,7 @@ public class DeviceOptions(
         "baseBudget" to baseBudget,
         "bundledBase" to bundledBase?.path,
         "threads" to threads,
+        "ownerKeys" to ownerKeys,
     )
 }
 
