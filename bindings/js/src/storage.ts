@@ -45,8 +45,8 @@ export class Records {
   }
 
   /** For records that other tabs write too: `use` gets the latest, and what it changes is stored before they get their turn. */
-  share<Result>(use: () => Result): Promise<Result> {
-    return navigator.locks.request(this.database.name, async () => {
+  async share<Result>(use: () => Result): Promise<Result> {
+    return await navigator.locks.request(this.database.name, async () => {
       this.all = await recordsIn(this.database);
       const result = use();
       await this.flush();
