@@ -441,6 +441,24 @@ def test_each_library_declares_every_option_of_the_core(page):
         assert declared - {"seed"} <= set(re.findall(r"\w+", " ".join(passed_on)))
 
 
+def test_two_tabs_in_two_jobs_share_one_budget(tmp_path, page, origin):
+    """One turn costs an epsilon of 0.93, two 1.36, and three 1.70."""
+    privacy = "[privacy]\nclip_norm = 1\ndelta = 1e-5\nnoise_multiplier = 4\nmax_participations = 1\n"
+    jobs = [
+        write_job(tmp_path, f'name = "{name}"\nseed = {seed}\n{job_text(origin, 1)}{privacy}', f"{name}.toml")
+        for seed, name in enumerate("abc")
+    ]
+    with Server(tmp_path, *jobs) as server:
+        options = {"server": server.url, "rows": rows_of(tmp_path), "maxEpsilon": 1.5, "delta": 1e-5}
+        tabs = {name: tab_of(page.context, origin) for name in "abc"}
+        for name, tab in tabs.items():
+            tab.evaluate("(options) => void (window.outcome = join(options))", options | {"job": name})
+        outcomes = [tab.evaluate("() => outcome") for tab in tabs.values()]
+    assert sorted(one["reason"] for one in outcomes) == ["finished", "finished", "privacy_limit"]
+    (stopped,) = (one for one in outcomes if not one["accepted"])
+    assert (stopped["turns"], stopped["epsilon"]) == (2, pytest.approx(1.356, abs=0.01))
+
+
 def test_the_timeouts_and_the_failure_limit_end_a_run(tmp_path, page, origin):
     fails = "(options) => failureOf(join({rows: [], longestWaitMs: 20, ...options}))"
     recovers = """([server, rows]) => {

@@ -5,6 +5,7 @@ import math
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from dp_accounting import gaussian_mechanism
 from command import write_points
 from devices import running
 from masking import Unmasker
+from provider import Provider
 from redpoll import device
 from serving import Server, wait_for, write_job
 
@@ -132,6 +134,53 @@ def test_it_stops_at_max_epsilon_over_all_jobs_in_its_default_state(tmp_path, mo
         status = server.status("job2")
         assert (status["funnel"]["declined_privacy_limit"], status["bytes_up"]) == (1, 0)
         assert to_the_end(tmp_path, server, "another", job="job2", **options).accepted == 1
+
+
+def test_a_statistics_job_counts_too(tmp_path, unmasker):
+    text = 'name = "measure"\n[devices]\naccess = "open"\n[federation]\nupdates_per_round = 30\n'
+    text += '[data]\nfeatures = ["age"]\n[statistics]\nbounds = {age = [0, 100]}\n'
+    text += f"[privacy]\nepsilon = 8\ndelta = {DELTA}\n{unmasker.table()}"
+    options = {"unmasker_key": unmasker.key, "max_epsilon": 8, "delta": DELTA, "state": tmp_path / "a"}
+    with unmasker.server(tmp_path, write_job(tmp_path, text, "measure.toml"), job_file(tmp_path)) as server:
+        with device.Runner("measure", [{"age": 30}], server=server.url, device_id="a", **options) as runner:
+            outcome = runner.run_once()
+        assert (outcome.accepted, outcome.epsilon) == (1, pytest.approx(8, rel=5e-3))
+        assert to_the_end(tmp_path, server, max_epsilon=8).reason == "privacy_limit"
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_users_devices_and_the_unmasker_agree_through_surplus_and_kills(tmp_path, unmasker, mode):
+    provider = Provider()
+    (tmp_path / "keys.json").write_text(json.dumps({"keys": provider.keys}))
+    job = job_file(
+        tmp_path,
+        rounds=8,
+        devices=4,
+        epsilon=3,
+        max_participations=4,
+        min_separation=2,
+        more=unmasker.table(threshold=2),
+    )
+    text = job.read_text().replace('access = "open"\n', provider.job_keys("keys.json"))
+    job.write_text(text.replace("[privacy]", f'mode = "{mode}"\nupdates_per_round = 2\n[privacy]'))
+    options = {"unmasker_key": unmasker.key, "max_epsilon": 3, "longest_wait": 0.05, "server_timeout": 30}
+    with unmasker.server(tmp_path, job) as server, ThreadPoolExecutor(8) as pool:
+        runs = [
+            pool.submit(to_the_end, tmp_path, server, name, token=provider.token(f"user-{name}"), **options)
+            for name in "abcdefgh"
+        ]
+        for version, victim in [(2, unmasker), (4, server)]:
+            wait_for(lambda version=version: server.status()["version"] >= version)
+            victim.stop(signal.SIGKILL)
+            victim.start()
+        outcomes = [run.result() for run in runs]
+        status = server.status()
+    assert (status["version"], status["tasks"]["misshapen"], sum(one.declined for one in outcomes)) == (
+        8,
+        0,
+        0,
+    )
+    assert 0 < max(one.epsilon for one in outcomes) <= 3
 
 
 def test_the_spend_outlasts_the_records_of_its_job(tmp_path):

@@ -153,6 +153,8 @@ class DeviceTest {
         val cases = mapOf(
             DeviceOptions("job", state, token, maxClipNorm = Double.NaN) to "maxClipNorm cannot be 'NaN'",
             DeviceOptions("job", state, token, maxClipNorm = 0.0) to "maxClipNorm must be above 0",
+            DeviceOptions("job", state, token, maxEpsilon = 8.0) to "needs a delta",
+            DeviceOptions("job", state, token, minNoise = 1.0) to "needs the unmasker's key",
             DeviceOptions("job", state, token, unmaskerKey = "") to "unmaskerKey must be some text",
         )
         for ((options, part) in cases) {
