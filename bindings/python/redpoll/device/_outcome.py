@@ -54,7 +54,6 @@ class Outcome:
 
 def decode_outcome(parts: OutcomeParts) -> Outcome:
     ending, reason, error, milliseconds, device_id, tasks, accepted, declined, version, job_id = parts[:10]
-    model = (None, None) if version < 0 else (version, job_id)
     return Outcome(
         ENDINGS[ending],
         reason,
@@ -64,8 +63,10 @@ def decode_outcome(parts: OutcomeParts) -> Outcome:
         tasks,
         accepted,
         declined,
-        *model,
-        *parts[10:],
+        model_version=None if version < 0 else version,
+        model_job_id=None if version < 0 else job_id,
+        epsilon=parts[10],
+        turns=parts[11],
     )
 
 
