@@ -27,6 +27,7 @@ void declare_commands(Command& redpoll) {
   declare_unmasker(redpoll);
   declare_check(redpoll);
   declare_privacy(redpoll);
+  declare_audit(redpoll);
   declare_train(redpoll);
   declare_predict(redpoll);
   declare_inspect(redpoll);

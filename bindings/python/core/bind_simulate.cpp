@@ -16,6 +16,7 @@
 #include "encoded_examples.h"
 #include "host/job/job.h"
 #include "host/setup/job_setup.h"
+#include "host/simulator/audit/audit.h"
 #include "host/simulator/devices/components.h"
 #include "host/simulator/experiments/sweep.h"
 #include "host/simulator/output/run_folder.h"
@@ -91,6 +92,13 @@ class Supervisor {
       };
     }
     return supervise(options.shared, [&] { return sweep(grid, options); });
+  }
+
+  Result<Audit> run(const Job& job, SimulationOptions options, int64_t canaries) {
+    return supervise(options, [&]() -> Result<Audit> {
+      return run_audit(RP_TRY(set_up_audit(job, std::move(options.given), canaries)),
+                       {.threads = options.threads, .cancelled = options.cancelled});
+    });
   }
 
  private:
@@ -252,6 +260,17 @@ nb::str run_sweep(const Grid& grid, const std::optional<SharedModel>& model, nb:
   return to_str(to_json(summary_of(or_raise(supervisor.run(grid, std::move(options), on_run)))));
 }
 
+nb::str audit_json(const Job& job, const std::optional<SharedModel>& model, nb::handle data,
+                   nb::handle evaluation, nb::handle partition, int threads, int64_t canaries) {
+  std::deque<BorrowedArray> lent;
+  SimulationOptions options{.threads = threads};
+  if (model) options.given.model = without_gil([&] { return *model->model; });
+  take_data(data, evaluation, lent, options.given);
+  if (!partition.is_none()) options.given.partition = partition_from(partition);
+  Supervisor supervisor{nb::none(), nb::none(), nb::none(), nb::none()};
+  return to_str(to_json(summary_of(or_raise(supervisor.run(job, std::move(options), canaries)))));
+}
+
 }  // namespace
 
 void bind_simulate(nb::module_& module) {
@@ -272,6 +291,8 @@ void bind_simulate(nb::module_& module) {
                 [&] { return prepare_model(job, given ? std::optional(*given->model) : std::nullopt); }))};
           },
           "given"_a.none());
+  module.def("audit", audit_json, "job"_a, "model"_a.none(), "data"_a.none(), "evaluation"_a.none(),
+             "partition"_a.none(), "threads"_a, "canaries"_a);
   module.def("sweep", run_sweep, "grid"_a, "model"_a.none(), "data"_a.none(), "evaluation"_a.none(),
              "partition"_a.none(), "threads"_a, "out"_a, "on_run"_a.none(), "strategy"_a.none(),
              "metrics"_a.none());

@@ -41,6 +41,7 @@ NB_MODULE(_core, module) {
   bind_runner(module);
   bind_simulate(module);
   bind_simulation_hooks(module);
+  bind_privacy(module);
   bind_serve(module);
   bind_sign(module);
   bind_grid(module);

@@ -21,6 +21,7 @@ from ._machine import active_instruction_set, available_instruction_sets
 from ._model import Model, Reduction, builtin_models, load
 from ._optimizers import SGD, Adam, AdamW, Optimizer
 from ._predict import Answer
+from ._privacy import Audit, Leakage, audit, privacy
 from ._round import Round
 from ._serve import Server, serve
 from ._sign import make_owner_key, sign
@@ -49,6 +50,7 @@ __all__ = [
     "AdamW",
     "Admin",
     "Answer",
+    "Audit",
     "DeviceUpdate",
     "Evaluation",
     "ExportError",
@@ -57,6 +59,7 @@ __all__ = [
     "JobSetting",
     "JobStatus",
     "JobVersion",
+    "Leakage",
     "Model",
     "Optimizer",
     "Published",
@@ -75,6 +78,7 @@ __all__ = [
     "VerifiedCase",
     "__version__",
     "active_instruction_set",
+    "audit",
     "available_instruction_sets",
     "builtin_models",
     "bundle",
@@ -82,6 +86,7 @@ __all__ = [
     "export",
     "load",
     "make_owner_key",
+    "privacy",
     "serve",
     "sign",
     "simulate",

@@ -22,6 +22,10 @@ from .device._values import BatchParts, DxoParts
 VERSION: str
 MAX_RANK: int
 MAX_SWEEP_RUNS: int
+MIN_CANARIES: int
+MAX_CANARIES: int
+MAX_ADVISED_DEVICES: int
+MAX_PRIVATE_ROUNDS: int
 MAX_DATA_BYTES: int
 MAX_ELEMENTS: int
 
@@ -192,6 +196,29 @@ class Grid:
         /,
     ) -> None: ...
     def jobs(self) -> list[Job]: ...
+
+def privacy(
+    job: Job,
+    model: Model | None,
+    devices: int,
+    hours: float | None,
+    epsilon: float | None,
+    delta: float | None,
+    rounds: int | None,
+    participations: int | None,
+) -> str:
+    """The JSON of `redpoll privacy`. `devices` is 0 for no recommendation."""
+
+def audit(
+    job: Job,
+    model: Model | None,
+    data: Examples | dict[bytes, Examples] | Table | None,
+    evaluation: Examples | dict[bytes, Examples] | Table | None,
+    partition: list[tuple[bytes, bytes]] | None,
+    threads: int,
+    canaries: int,
+) -> str:
+    """The JSON of `redpoll audit`."""
 
 def sweep(
     grid: Grid,

@@ -313,6 +313,17 @@ def runs_of_a_sweep(folder, most):
         assert f"at most {most} runs" in complaint_of(*sweep, *more)
 
 
+@row("The simulator: Rounds of an audit")
+def size_of_an_audit(folder, rounds, canaries):
+    job = write(folder / "job.toml", XOR + "privacy = {clip_norm = 1, epsilon = 1, delta = 1e-6}")
+    most = ("audit", job, "--set", f"federation.rounds={rounds}", "--canaries", canaries)
+    assert "simulation.data is missing" in complaint_of(*most)
+    assert f"at most {rounds} rounds" in complaint_of(
+        "audit", job, "--set", f"federation.rounds={rounds + 1}"
+    )
+    assert f"to {canaries}" in complaint_of("audit", job, "--canaries", canaries + 1)
+
+
 @row("The simulator: Examples in a round of the central")
 def central_round(folder, most):
     write_points(folder / "points.csv", 1000)

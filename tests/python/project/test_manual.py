@@ -27,6 +27,7 @@ from browser import LIBRARY, chromium, site
 from certificates import certificate_pem, private_pem, public_pem
 from command import DEMO_JOB, ROOT, Command, fashion_test_set, write_images, write_points
 from manual import DOCS, PAGES, Terminal, block, blocks, tokens
+from redpoll._job import as_toml
 from serving import BINARY, write_job
 
 RUN_ELSEWHERE = {
@@ -326,8 +327,24 @@ def test_the_servers_with_tls_start(code, terminal, job, keys):
             )
 
 
+@covers(privacy=["--devices 1000", "redpoll sweep", "redpoll audit"], audit=["redpoll audit"])
+def test_a_plain_job_is_made_private_by_the_guide(code, terminal, job):
+    advise, sweep, audit_and_serve, audit = code
+    printed = terminal.run(advise)
+    pasted = tomllib.loads(printed[printed.index("[federation]") : printed.index("\n- ")])
+    keys = tomllib.loads(job.read_text())
+    keys |= {table: keys.get(table, {}) | values for table, values in pasted.items()}
+    job.write_text("".join(f"{key} = {as_toml(value)}\n" for key, value in keys.items()))
+    assert "privacy.clip_norm" in terminal.run(sweep)
+    first, serve = audit_and_serve.splitlines()
+    assert first == audit.strip()
+    assert "no more leakage" in terminal.run(audit)
+    with terminal.serve(serve):
+        assert "of 4 at delta" in terminal.run("redpoll job status job --token-file state/admin.token")
+
+
 @covers(
-    privacy=["[privacy]", "redpoll privacy"],
+    privacy=["[privacy]", "redpoll privacy job.toml\n"],
     secure_aggregation=["redpoll unmasker", "[masking]", "redpoll serve"],
 )
 def test_a_private_job_is_served_with_an_unmasker(code, terminal, job, keys):

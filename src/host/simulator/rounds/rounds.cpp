@@ -27,7 +27,9 @@ class RoundWork {
         state_(timeline.store().state()),
         weights_(timeline.store().weights()),
         terms_(setup.aggregation.terms_in(state_)) {
-    for (Worker& worker : workers.all()) worker.sums.resize(static_cast<size_t>(setup.aggregation.groups));
+    // Canaries have a sum of their own, after that of their job's only group.
+    const auto sums = static_cast<size_t>(setup.canaries.count > 0 ? 2 : setup.aggregation.groups);
+    for (Worker& worker : workers.all()) worker.sums.resize(sums);
   }
   RoundWork(const RoundWork&) = delete;
   RoundWork& operator=(const RoundWork&) = delete;
@@ -105,12 +107,18 @@ class RoundWork {
       }
       RP_TRY(workers_.ranks().add(totals[group]));
     }
-    for (size_t group = 0; group < totals.size(); ++group) store.add(totals[group], group);
+    for (size_t group = 0; group < totals.size(); ++group)
+      store.add(totals[group], group % static_cast<size_t>(setup_.aggregation.groups));
     if (setup_.aggregation.screens_updates()) {
       for (const Contribution& update : plan.updates)
         store.add(update.task.device, outcomes_.at(update.key).size, update.weight);
     }
     return {};
+  }
+
+  // After `give_sums`.
+  UpdateSum sum_without_canaries() const {
+    return setup_.canaries.count > 0 ? workers_.all()[0].sums[0] : UpdateSum();
   }
 
   // Once the round has closed.
@@ -270,7 +278,7 @@ class RoundWork {
       return {.kind = TaskOutcome::kRefused, .fault = *screening.fault, .size = screening.size};
 
     aggregation.admit(update, screening, state_);
-    UpdateSum& sum = worker.sums[planned.group];
+    UpdateSum& sum = worker.sums[setup_.is_canary(planned.key.device) ? 1 : planned.group];
     if (sum.size() == 0) sum = empty_sum(aggregation.summed);
     accumulate(sum, update, setup_.layout, planned.weight, aggregation.rounding());
     if (!next.empty()) own = std::make_shared<const NamedTensors>(std::move(next));
@@ -419,7 +427,10 @@ Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& t
       if (closed.ok()) {
         const std::optional<double> loss = work.mean_loss(plan);
         const int64_t bytes_up = work.bytes_up(plan);
-        return RoundOutcome{.plan = std::move(plan), .loss = loss, .bytes_up = bytes_up};
+        return RoundOutcome{.plan = std::move(plan),
+                            .loss = loss,
+                            .bytes_up = bytes_up,
+                            .sum_without_canaries = work.sum_without_canaries()};
       }
       is_as_planned = closed.error();
     }

@@ -31,6 +31,7 @@ struct RoundOutcome {
   RoundPlan plan;
   std::optional<double> loss;  // the mean over its updates, by their examples; none under privacy
   int64_t bytes_up = 0;
+  UpdateSum sum_without_canaries;  // only in an audit
 };
 
 /// A round that cannot close is an error, which says why. After any error, the timeline and the devices' own
