@@ -18,6 +18,7 @@ struct PrivacyOptions {
 
 std::string method_of(const PrivacyPlan& plan) {
   if (plan.sampling_rate > 0) return "Gaussian noise on a Poisson sample";
+  if (plan.blt.is_on() && plan.blt.decays.empty()) return "independent Gaussian noise in each round";
   return plan.blt.is_on() ? text("DP-FTRL, with a BLT of ", counted(std::ssize(plan.blt.decays), "buffer"))
                           : text("DP-FTRL, with a tree of height ", plan.tree_height);
 }
