@@ -58,6 +58,12 @@ class RoundFields(NamedTuple):
     device_f1: float | None = None
     device_root_mean_square_error: float | None = None
     device_r2: float | None = None
+    device_rounds: int | None = None
+    """In a private job, how many rounds the devices' scores cover."""
+    device_loss_interval: dict[str, float] | None = None
+    """In a private job, the low and high ends of the 95% interval that the noise leaves."""
+    device_accuracy_interval: dict[str, float] | None = None
+    device_mean_absolute_error_interval: dict[str, float] | None = None
 
 
 class Loan:

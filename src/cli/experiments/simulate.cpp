@@ -87,10 +87,10 @@ Result<Report> simulate_on(Ranks& ranks, const SimulateOptions& options) try {
     progress.emplace("round", setup.rounds(), rounds_done);
   };
   settings.on_round = [&](const RoundMetrics& metrics) {
-    const std::optional<Score> score =
-        metrics.evaluation || !metrics.on_devices ? metrics.evaluation : metrics.on_devices->total;
-    if (score && score->accuracy()) {
-      accuracy = text("  accuracy ", percent(*score->accuracy()), metrics.evaluation ? "" : " on devices");
+    const Tree scores = metrics_of(metrics.evaluation, metrics.on_devices);
+    if (const std::optional<double> share =
+            tree_at(scores, metrics.evaluation ? "accuracy" : "device_accuracy").number()) {
+      accuracy = text("  accuracy ", percent(*share), metrics.evaluation ? "" : " on devices");
       scored_in = metrics.round;
     }
     const std::string age =

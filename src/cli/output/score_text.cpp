@@ -16,11 +16,26 @@ std::string shown(const Tree& value, std::string_view metric) {
 
 }  // namespace
 
+std::string noisy_score_text(const Tree& metrics, std::string_view prefix) {
+  std::vector<std::string> parts;
+  for (const char* name : {"accuracy", "mean_absolute_error", "loss"}) {
+    const Tree* interval = metrics.find(text(prefix, name, "_interval"));
+    if (interval == nullptr) continue;
+    parts.push_back(text(name, " ", shown(tree_at(metrics, text(prefix, name)), name), " (",
+                         shown(tree_at(*interval, "low"), name), " to ",
+                         shown(tree_at(*interval, "high"), name), ")"));
+  }
+  return text(parts.empty() ? "hidden by the noise" : join(parts), ", over ",
+              counted(count_at(metrics, text(prefix, "rounds")), "round"));
+}
+
 void add_further_metrics(PrintedRows& rows, const Tree& metrics) {
   for (const std::string& name : metric_names()) {
     if (name != "accuracy" && name != "loss" && !is_on_devices(name) && tree_at(metrics, name).number())
       rows.push_back({name, shown(tree_at(metrics, name), name)});
   }
+  if (metrics.find("device_rounds") != nullptr)
+    return rows.push_back({"on devices", noisy_score_text(metrics, "device_")});
   if (!tree_at(metrics, "device_loss").number()) return;
   const char* name = tree_at(metrics, "device_accuracy").number() ? "accuracy" : "loss";
   const Tree& spread = tree_at(metrics, text("device_", name, "_spread"));

@@ -6,6 +6,9 @@
 
 namespace redpoll {
 
+/// A private job's scores on devices with their intervals, from metrics whose names start with `prefix`.
+std::string noisy_score_text(const Tree& metrics, std::string_view prefix);
+
 /// Rows for those of `metrics_of` that are there, but for the accuracy and loss on the evaluation data.
 void add_further_metrics(PrintedRows& rows, const Tree& metrics);
 

@@ -111,7 +111,10 @@ void add_scores(PrintedRows& rows, const Tree& status) {
       rows.push_back({printable(name), decimals(*value.number(), 4)});
   }
   const Tree& on_devices = tree_at(status, "device_score");
-  if (const std::optional<double> loss = number_at(on_devices, "loss")) {
+  if (on_devices.find("rounds") != nullptr) {
+    rows.push_back({"on devices", text(noisy_score_text(on_devices, ""), " up to ", version_word(status), " ",
+                                       grouped(count_at(on_devices, "version")))});
+  } else if (const std::optional<double> loss = number_at(on_devices, "loss")) {
     const std::optional<double> accuracy = number_at(on_devices, "accuracy");
     rows.push_back({"on devices", text(accuracy ? text("accuracy ", percent(*accuracy), ", ") : "", "loss ",
                                        decimals(*loss, 4), at, grouped(count_at(on_devices, "version")),

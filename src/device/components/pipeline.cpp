@@ -107,6 +107,16 @@ Result<Dxo> run_pipeline(Dxo& task, Context& context, const Assembly& assembly, 
   return result;
 }
 
+Result<Score> score_before_training(Dxo& task, Context context, const Assembly& assembly,
+                                    const PipelineHost& host, const AbortSignal& abort) {
+  context.task_name = "evaluate";
+  if (!assembly.executor_for(context.task_name)) return Score();
+  // Only filters change a task, and a copy of the weights takes memory.
+  const bool is_filtered = !host.in_filters.empty() || !assembly.in_filters.empty();
+  Dxo copy = is_filtered ? task : Dxo();
+  return score_in(RP_TRY(run_pipeline(is_filtered ? copy : task, context, assembly, host, abort)));
+}
+
 Status check_finite(const Dxo& result, const NamedTensors& start) {
   const auto* loss = result.meta.find_as<double>("loss");
   if (loss != nullptr && !std::isfinite(*loss)) return invalid("training diverged: the loss is not finite");

@@ -28,6 +28,11 @@ struct PipelineHost {
 Result<Dxo> run_pipeline(Dxo& task, Context& context, const Assembly& assembly, const PipelineHost& host,
                          const AbortSignal& abort);
 
+/// The score of a training task's weights on held-out data, by the components of an evaluation task. Neither
+/// `task` nor `context` is changed.
+Result<Score> score_before_training(Dxo& task, Context context, const Assembly& assembly,
+                                    const PipelineHost& host, const AbortSignal& abort);
+
 /// An error if training has diverged. A buffer may keep an infinity that it has in `start`.
 Status check_finite(const Dxo& result, const NamedTensors& start);
 

@@ -211,6 +211,24 @@ void list(auto& fields, Is<MaskingTerms> auto& terms) {
   if (terms.is_vouched()) list_mechanism(fields, terms.limits, terms.blt);
 }
 
+void list(auto& fields, Is<ScoreTerms> auto& terms) {
+  fields.required("copies", terms.copies);
+  fields.required("size", terms.size);
+  fields.required("metric", terms.metric);
+  fields.required("max_loss", terms.max_loss);
+  fields.required("max_error", terms.max_error);
+}
+
+void list_scores(FieldWriter& fields, const ScoreTerms& terms) {
+  if (terms.is_on()) fields.object("scores", [&](FieldWriter& inner) { list(inner, terms); });
+}
+
+void list_scores(FieldReader& fields, ScoreTerms& terms) {
+  std::optional<ScoreTerms> given;
+  fields.optional_object("scores", given, [](FieldReader& inner, ScoreTerms& read) { list(inner, read); });
+  terms = given.value_or(ScoreTerms());
+}
+
 void list(auto& fields, Is<UploadTerms> auto& terms) {
   fields.required("clip_norm", terms.clip_norm);
   fields.required("first_clip_norm", terms.first_clip_norm);
@@ -223,6 +241,7 @@ void list(auto& fields, Is<UploadTerms> auto& terms) {
   fields.optional("masks_counters", terms.masks_counters);
   fields.optional("range", terms.range);
   fields.optional("masks_digits", terms.masks_digits);
+  list_scores(fields, terms.scores);
 }
 
 void list(auto& fields, Is<Receipt> auto& message) {

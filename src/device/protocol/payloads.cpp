@@ -21,6 +21,7 @@ namespace {
 using Item = SafetensorsView::Item;
 
 constexpr const char* kPacked = "redpoll.packed";
+constexpr std::array kScoreKeys{"score_loss", "score_metric"};
 
 Item packed_item(ByteView packed) { return {kPacked, DType::kUInt8, {std::ssize(packed)}, packed}; }
 
@@ -62,6 +63,13 @@ Status read_metadata(std::map<std::string, std::string>& metadata, Update& updat
   const std::optional<double> loss = update.has_loss ? loss_in(metadata["loss"]) : 0;
   if (!loss) return invalid("the metadata's 'loss' should be a number as a string");
   update.loss = *loss;
+  update.score.reset();
+  if (!metadata.contains(kScoreKeys[0])) return {};
+  for (size_t i = 0; double& share : update.score.emplace()) {
+    const std::optional<double> given = loss_in(metadata[kScoreKeys[i++]]);
+    if (!given) return invalid("the metadata's 'score_loss' and 'score_metric' should be numbers as strings");
+    share = *given;
+  }
   return {};
 }
 
@@ -151,6 +159,8 @@ Bytes encode_update(const Update& update, const Model& model, const UpdateLayout
   if (update.is_clipped) content.metadata["clipped"] = "1";
   content.metadata["examples"] = text(update.examples);
   if (update.has_loss) content.metadata["loss"] = std::isfinite(update.loss) ? to_json(update.loss) : "nan";
+  for (size_t i = 0; update.score && i < kScoreKeys.size(); ++i)
+    content.metadata[kScoreKeys[i]] = to_json((*update.score)[i]);
   for (const UpdatePart& part : layout.parts) {
     if (part.kind == PartKind::kServed) continue;
     if (!packed.empty() && is_in_packed(part, is_masked, masks_counters)) continue;

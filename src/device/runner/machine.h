@@ -129,7 +129,8 @@ class Runner::Machine {
   Status load_program();
   Result<NamedTensors> private_tensors(const Model& model, const UpdateLayout& layout, const JobSource& job);
   JobSource job_of_task() const;
-  Result<Outgoing> encode_result(Dxo& given, const NamedTensors& sent, Dxo& result, Context& context);
+  Result<Outgoing> encode_result(Dxo& given, const NamedTensors& sent, Dxo& result, const Score& held_out,
+                                 Context& context);
   void keep_model(const NamedTensors& weights, const NamedTensors& buffers);
 
   // machine_model.cpp: a model that comes without a task

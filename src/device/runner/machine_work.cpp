@@ -86,9 +86,18 @@ Result<Outgoing> Runner::Machine::execute(Context& context) {
   const PipelineHost app{.in_filters = options_.in_filters,
                          .out_filters = options_.out_filters,
                          .now = [this] { return clock().now(); }};
+  Score held_out;
+  // An app's clip norm bounds the whole of what is sent, and has no room for a score.
+  if (task_.terms.scores.is_on() && options_.can_evaluate && options_.max_clip_norm == 0) {
+    Result<Score> score = score_before_training(given, context, assembly_, app, abort);
+    // Declining would tell the server something of the data, so the update goes without it.
+    if (score.ok()) held_out = std::move(*score);
+    if (!score.ok() && score.error().kind != ErrorKind::kCancelled)
+      warn(score.error().within("the update has no score"));
+  }
   Dxo result = RP_TRY(run_pipeline(given, context, assembly_, app, abort));
   given.weights.clear();
-  Outgoing outgoing = RP_TRY(encode_result(given, sent_buffers, result, context));
+  Outgoing outgoing = RP_TRY(encode_result(given, sent_buffers, result, held_out, context));
   if (result.kind != kMetrics) RP_TRY(private_state_.propose(task_.job_id, context.private_tensors));
   programs_.settle(true);
   if (keeps_model) keep_model(sent_weights, sent_buffers);
@@ -133,7 +142,7 @@ Result<NamedTensors> Runner::Machine::private_tensors(const Model& model, const 
 }
 
 Result<Outgoing> Runner::Machine::encode_result(Dxo& given, const NamedTensors& sent, Dxo& result,
-                                                Context& context) {
+                                                const Score& held_out, Context& context) {
   if (const Status finite = check_finite(result, sent); !finite.ok()) {
     // Whether training diverged tells of the data, and neither noise nor an app's demands would cover that.
     if (!task_.terms.is_private && !has_demands(options_)) {
@@ -155,7 +164,7 @@ Result<Outgoing> Runner::Machine::encode_result(Dxo& given, const NamedTensors& 
   if (terms.is_plain() && !terms.takes_rows && !has_hooks)
     return client_->encode_result(task_, loaded_, given, result);
   return client_->update_request(
-      task_, RP_TRY(protected_update(result, sent, terms, loaded_, context, options_, host_)));
+      task_, RP_TRY(protected_update(result, held_out, sent, terms, loaded_, context, options_, host_)));
 }
 
 void Runner::Machine::keep_model(const NamedTensors& weights, const NamedTensors& buffers) {

@@ -8,6 +8,7 @@
 #include "device/components/pipeline.h"
 #include "device/protocol/json_messages.h"
 #include "device/protocol/payloads.h"
+#include "device/update/bounded_score.h"
 #include "device/update/clipping.h"
 #include "device/update/masking.h"
 #include "device/update/ring.h"
@@ -203,11 +204,12 @@ Result<UploadTerms> restrict_result(Dxo& result, const NamedTensors& sent, Uploa
   return terms;
 }
 
-Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const UploadTerms& terms,
-                               const LoadedModel& loaded, Context& context, const RunnerOptions& options,
-                               const Host& host) {
+Result<Bytes> protected_update(Dxo& result, const Score& held_out, const NamedTensors& sent,
+                               const UploadTerms& terms, const LoadedModel& loaded, Context& context,
+                               const RunnerOptions& options, const Host& host) {
   Update update = RP_TRY(update_in(result, loaded.layout));
   result.weights.clear();
+  set_score(update, held_out, terms.scores);
   const RandomKey key =
       RandomKey(context.seed).with(context.device).with(static_cast<uint64_t>(context.version));
   const Algorithm algorithm = algorithm_for(context.local.value_or(LocalTraining()), terms);

@@ -19,14 +19,14 @@ Result<UploadTerms> restrict_result(Dxo& result, const NamedTensors& sent, Uploa
 /// The body of an upload that is clipped, compressed, masked or sparse. It takes the result's weights, and
 /// updates `context.private_tensors`. Where it fails for a fault of the update, it sets the reason to
 /// decline.
-Result<Bytes> protected_update(Dxo& result, const NamedTensors& sent, const UploadTerms& terms,
-                               const LoadedModel& loaded, Context& context, const RunnerOptions& options,
-                               const Host& host);
+Result<Bytes> protected_update(Dxo& result, const Score& held_out, const NamedTensors& sent,
+                               const UploadTerms& terms, const LoadedModel& loaded, Context& context,
+                               const RunnerOptions& options, const Host& host);
 
 /// Refuses options that no job could meet.
 Status check_demands(const RunnerOptions& options);
 
-/// Whether the app demands masking, clipping or noise. None covers a score, so it then sends none.
+/// Whether the app demands masking, clipping or noise. None covers an evaluation task, so it takes none.
 bool has_demands(const RunnerOptions& options);
 
 /// Differs between any two sets of demands. It is stored with a result, which was made to meet just these.

@@ -198,7 +198,7 @@ void accumulate(UpdateSum& sum, const Update& update, const UpdateLayout& layout
   } else {
     RP_CHECK(update.differences.size() + omitted_by(update.rows) == sum.size());
     RP_CHECK(update.values.size() == sum.values.size());
-    size_t votes = sum.size();  // what follows the parts; see clipping.h
+    size_t votes = sum.size();  // what follows the parts; see clipping.h and bounded_score.h
     for (const UpdatePart& part : layout.parts) {
       if (part.kind == PartKind::kValue) add_values(sum, update, part, weight);
       if (part.kind != PartKind::kDifference) continue;

@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "device/update/bounded_score.h"
 #include "device/update/clipping.h"
 #include "device/update/digits.h"
 
@@ -54,8 +55,8 @@ int64_t round_stochastically(std::span<const float> numbers, double scale, int64
 // chance above 39% (Kairouz, Liu and Steinke, 2021, section 4).
 void round_to_steps(const std::vector<float>& numbers, double share, const UploadTerms& terms, RandomKey key,
                     std::span<int64_t> out) {
-  const double limit =
-      terms.clip_norm > 0 ? rounded_norm(terms.clip_norm / terms.step, numbers.size()) : INFINITY;
+  const double norm = std::hypot(terms.clip_norm, score_norm(terms.scores));
+  const double limit = terms.clip_norm > 0 ? rounded_norm(norm / terms.step, numbers.size()) : INFINITY;
   Random random(key);
   while (std::sqrt(static_cast<double>(round_stochastically(
              numbers, share / terms.step, max_steps(terms.compression), random, out))) > limit)
@@ -112,7 +113,7 @@ FixedPoint ring_grid(const UploadTerms& terms) {
 }
 
 std::pair<int64_t, int64_t> ring_sizes(const UploadTerms& terms, const UpdateLayout& layout) {
-  return {layout.differences + (terms.first_clip_norm > 0 ? 1 : 0),
+  return {layout.differences + (terms.first_clip_norm > 0 ? 1 : 0) + score_length(terms.scores),
           terms.is_private ? 0
                            : value_words(terms, layout.values) +
                                  (terms.masks_counters ? 2 * layout.counters : 0) + kRingCounts};
@@ -128,10 +129,10 @@ double rounded_norm(double norm, size_t count) {
 }
 
 double sensitivity_of(const UploadTerms& terms, size_t count) {
-  if (terms.step > 0) return rounded_norm(terms.clip_norm / terms.step, count);
-  const double norm =
-      (terms.first_clip_norm > 0 ? terms.first_clip_norm * std::hypot(1, kVoteShare) : terms.clip_norm) *
-      (1 + 1e-6);
+  const double score = score_norm(terms.scores);
+  if (terms.step > 0) return rounded_norm(std::hypot(terms.clip_norm, score) / terms.step, count);
+  const double clipped = terms.first_clip_norm > 0 ? terms.first_clip_norm * std::hypot(1, kVoteShare) : terms.clip_norm;
+  const double norm = std::hypot(clipped, score) * (1 + 1e-6);
   return (norm / kDifferenceGrid.unit + std::sqrt(static_cast<double>(count)) / 2) * kFullWeight;
 }
 
@@ -168,6 +169,7 @@ std::optional<UpdateFault> find_range_fault(const Update& update, const UploadTe
 
 void to_ring(Update& update, const UploadTerms& terms, RandomKey key) {
   add_vote(update, terms);
+  add_score(update, terms.scores);
   const int64_t examples = std::min(update.examples, terms.weight_cap);
   const int64_t weight =
       integer_weight(static_cast<double>(examples) / static_cast<double>(terms.weight_cap));

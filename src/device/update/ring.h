@@ -1,7 +1,7 @@
 // Secure aggregation sums integers modulo a power of two: a ring. This turns an update into such integers,
 // and their sum back. A device multiplies them by its own weight, since the server cannot. There are two
 // parts:
-//   narrow   modulo 2^ring_bits: the differences, and the vote of adaptive clipping
+//   narrow   modulo 2^ring_bits: the differences, the vote of adaptive clipping, and a private job's score
 //   wide     modulo 2^64, unless the job is private: the float buffers; the integer buffers in two halves
 //   each;
 //            and three counts, which are the weight, the examples with a loss, and their loss
@@ -27,8 +27,8 @@ int64_t max_steps(Compression compression);
 /// The bound on the norm of a vector of `count` numbers after stochastic rounding, if it was `norm` before.
 double rounded_norm(double norm, size_t count);
 
-/// The most that one private update of `count` numbers can move a sum, in the sum's units: the clip norm at
-/// the largest weight, and rounding.
+/// The most that one private update of `count` numbers can move a sum, in the sum's units: the clip norm and any
+/// score at the largest weight, and rounding.
 double sensitivity_of(const UploadTerms& terms, size_t count);
 
 /// Why a masked update's changes are too large or too small for the ring, with the job key that decides it.

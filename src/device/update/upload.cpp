@@ -17,6 +17,7 @@ int64_t upload_bytes(const UploadTerms& terms, const UpdateLayout& layout) {
 
 Status check_terms(const UploadTerms& terms, const UpdateLayout& layout) {
   const MaskingTerms& masking = terms.masking;
+  const ScoreTerms& scores = terms.scores;
   const auto is_size = [](double number) { return number >= 0 && number <= kLargestFloat; };
   const bool is_top_k = terms.compression == Compression::kTopK;
   const bool adapts = terms.first_clip_norm != 0;
@@ -31,6 +32,10 @@ Status check_terms(const UploadTerms& terms, const UpdateLayout& layout) {
       {terms.is_masked() || !terms.masks_counters, "masks_counters needs masking"},
       {!terms.is_private || terms.range == 0, "a private job has no range"},
       {!terms.is_private || layout.values + layout.counters == 0, "privacy cannot cover buffers"},
+      {scores.copies == 0 || (terms.is_private && scores.copies > 0 &&
+                              scores.copies <= static_cast<int64_t>(layout.differences) && scores.size > 0 &&
+                              scores.size < kDifferenceGrid.limit),
+       "the score's copies or size are out of range"},
   });
   if (status.ok() && terms.is_masked()) {
     status = require_all({

@@ -4,10 +4,12 @@
 #include <cmath>
 #include <numeric>
 
+#include "device/update/bounded_score.h"
 #include "device/update/clipping.h"
 #include "device/update/digits.h"
 #include "device/update/ring.h"
 #include "device/update/sparse_rows.h"
+#include "host/coordinator/private_scores.h"
 #include "host/coordinator/strategy.h"
 #include "host/privacy/noise.h"
 
@@ -122,6 +124,7 @@ void Aggregation::admit(Update& update, const Screening& screening, const JobSta
   const UploadTerms now = terms_in(state);
   clip(update, screening.clip_norm.value_or(robustness.norm_bound.value_or(now.clip_norm)));
   add_vote(update, now);
+  add_score(update, now.scores);
   if (now.is_private) update.has_loss = false;
 }
 
@@ -218,11 +221,12 @@ Result<RoundMean> mean_of_round(const Aggregation& aggregation, const UpdateLayo
   add_digit_sums(totals.differences, sum.differences, unit, 0);
   if (!aggregation.privacy) return mean;
 
+  add_to_score_window(aggregation, sum.differences, state);
   totals.weight = static_cast<double>(aggregation.divisor * kFullWeight);
   if (terms.first_clip_norm > 0) {
     mean.scale = terms.clip_norm / terms.first_clip_norm;
     state.clip_norm = next_clip_norm(aggregation.privacy->settings, terms.clip_norm,
-                                     totals.differences.back() / totals.weight);
+                                     totals.differences[layout.differences] / totals.weight);
   }
   return mean;
 }

@@ -3,9 +3,11 @@
 #include <bit>
 #include <cmath>
 
+#include "device/update/bounded_score.h"
 #include "device/update/clipping.h"
 #include "device/update/ring.h"
 #include "host/coordinator/aggregation.h"
+#include "host/coordinator/private_scores.h"
 #include "host/job/statistics_rules.h"
 #include "host/privacy/noise.h"
 
@@ -166,6 +168,10 @@ Result<Aggregation> plan_aggregation(const Job& job, const Model& model, const U
   }
   if (job.masking.is_on && terms.compression != Compression::kNone)
     terms.step = RP_TRY(step_of(job, terms, layout));
+  if (job.privacy.is_on && job.evaluation.devices > 0) {
+    terms.scores = RP_TRY(plan_scores(job, model, layout, terms));
+    plan.summed.differences += static_cast<size_t>(score_length(terms.scores));
+  }
   if (job.privacy.is_on) RP_TRY(plan_noise(job, layout, plan));
   plan_rows(job, layout, plan);
   if (job.masking.is_on) plan_ring(job, layout, plan);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "device/update/sparse_rows.h"
+#include "host/coordinator/private_scores.h"
 
 namespace redpoll {
 namespace {
@@ -92,7 +93,8 @@ int64_t Coordinator::free_slots(const JobState& state) const {
 }
 
 std::optional<int64_t> Coordinator::scored_version(const JobState& state) const {
-  if (evaluation_.devices == 0 || (is_over(state.phase) && state.phase != Phase::kFinished))
+  if (evaluation_.devices == 0 || aggregation_.privacy ||
+      (is_over(state.phase) && state.phase != Phase::kFinished))
     return std::nullopt;
   return state.phase == Phase::kFinished ? state.version : state.version - state.version % evaluation_.every;
 }
@@ -451,6 +453,7 @@ Status Coordinator::close_round(const Store& store, const Tick& tick, Time now, 
                      std::move(step->changed),
                      std::move(noise_buffers)};
   if (evaluation_.is_due(++state.version, last_version())) state.scoring_taken = 0;
+  changes.noisy_score = end_score_window(aggregation_, evaluation_, last_version(), state);
   if (state.version >= last_version()) {
     state.phase = Phase::kFinished;
     drop_tasks(store.open_tasks_before(kEveryVersion), TaskState::kSurplus, now, changes);

@@ -25,6 +25,7 @@ Changes Coordinator::roll_back(const Store& store, NamedTensors weights, const N
   drop_open_round(state, now);
   // The bounds suit the weights that are given up, and may have been widened by what spoiled those.
   state.sizes = {};
+  state.score_window = {};
   if (aggregation_.algorithm.start_afresh != nullptr) {
     // Its shared tensors count the fresh starts, and devices must see a count that they have never had.
     for (size_t i = 0; i < layout_.parts.size(); ++i) {

@@ -1,6 +1,7 @@
 #include "host/coordinator/state_text.h"
 
 #include "base/overloaded.h"
+#include "host/job/noisy_metrics.h"
 
 namespace redpoll {
 namespace {
@@ -30,6 +31,7 @@ void for_each_field(JobState& state, const Visit& visit) {
   visit("free_since", state.free_since);
   visit("participants", state.participants);
   visit("failure", state.failure);
+  visit("score_window", state.score_window);
 
   SizeBounds& sizes = state.sizes;
   visit("typical_examples", sizes.typical_examples);
@@ -61,6 +63,7 @@ int64_t integer_in(const Tree& tree) { return tree.as<int64_t>() != nullptr ? *t
 Tree::Table fields_of(JobState state) {
   const Overloaded to_tree{
       [](Phase phase) { return Tree(static_cast<int64_t>(phase)); },
+      [](const ScoreWindow& window) { return window.rounds > 0 ? tree_of(window) : Tree(); },
       [](Time time) { return Tree(time.count()); },
       [](const TaskCounts& counts) {
         return Tree(Tree::List(counts.by_state.begin(), counts.by_state.end()));
@@ -86,6 +89,7 @@ JobState state_in(const Tree& fields) {
       [](const Tree& tree, int64_t& field) { field = integer_in(tree); },
       [](const Tree& tree, Phase& field) { field = static_cast<Phase>(integer_in(tree)); },
       [](const Tree& tree, Time& field) { field = Time(integer_in(tree)); },
+      [](const Tree& tree, ScoreWindow& field) { field = score_window_in(tree); },
       [](const Tree& tree, double& field) { field = tree.number().value_or(0); },
       [](const Tree& tree, std::string& field) {
         field = tree.as<std::string>() != nullptr ? *tree.as<std::string>() : "";

@@ -16,7 +16,7 @@ bool is_about_federating(const Job& job, const std::string& key) {
   return std::ranges::any_of(
       std::array{"private", "federation.", "strategy.", "privacy.", "masking.", "compression.", "robustness.",
                  "devices.", "flare.", "simulation.fleet", "simulation.trace", "simulation.fault",
-                 "local.proximal_mu", "local.ditto_lambda"},
+                 "local.proximal_mu", "local.ditto_lambda", "evaluation.max_"},
       [&](const char* start) { return key.starts_with(start); });
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "host/job/custom_metrics.h"
+#include "host/job/noisy_metrics.h"
 #include "host/job/scores.h"
 
 namespace redpoll {
@@ -12,6 +13,12 @@ std::optional<double> finite_metric(const Tree& metrics, std::string_view name) 
   const Tree* found = metrics.find(name);
   const std::optional<double> value = found != nullptr ? found->number() : std::nullopt;
   return value && std::isfinite(*value) ? value : std::nullopt;
+}
+
+// A score with more noise, as over fewer rounds, must not win by luck.
+std::optional<double> judged_metric(const Tree& metrics, std::string_view name) {
+  const std::optional<double> worse_end = worse_end_of(metrics, name);
+  return worse_end ? worse_end : finite_metric(metrics, name);
 }
 
 }  // namespace
@@ -32,10 +39,10 @@ bool is_new_best(const Job& job, const Tree& metrics, const Tree& best) {
   // A job that an earlier release began may have scored its first versions with fewer metrics.
   const std::string name = best_metric_of(job, finite_metric(best, "loss") ? best : metrics);
   const char* loss_name = is_on_devices(name) ? "device_loss" : "loss";
-  const std::optional<double> value = finite_metric(metrics, name);
+  const std::optional<double> value = judged_metric(metrics, name);
   const std::optional<double> loss = finite_metric(metrics, loss_name);
   if (!value || !loss) return false;
-  const std::optional<double> best_value = finite_metric(best, name);
+  const std::optional<double> best_value = judged_metric(best, name);
   const std::optional<double> best_loss = finite_metric(best, loss_name);
   if (!best_value || !best_loss) return true;
   // Models that give every example the same answer tie at chance, however much they have learned.

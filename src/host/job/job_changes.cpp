@@ -44,8 +44,10 @@ const char* why_fixed(const Job& job, const std::string& key) {
   if (job.statistics.is_on && (is_training_key(key) || is_among(key, {"statistics.", "data.", "privacy."}))) {
     return "in a statistics job, whose result and guarantee rest on one round of like sums. Submit a new job";
   }
-  if (job.privacy.is_on && is_among(key, {"robustness.", "evaluation.devices"}))
+  if (job.privacy.is_on && key.starts_with("robustness."))
     return "in a job with [privacy], which cannot have it";
+  if (job.privacy.is_on && key == "evaluation.devices")
+    return "in a job with [privacy], whose noise was sized with or without devices' scores when it began";
   if (job.serving.flare && key.starts_with("local.") && !reaches_flare_devices(job, key)) {
     return "in a job with [flare], whose tasks carry only the learning rate, the epochs and, with the "
            "payload \"weights\", the batch size. Submit a new job, with this one's model as its "

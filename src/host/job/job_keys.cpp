@@ -99,6 +99,8 @@ OptionList options_of(Job& job) {
       {"evaluation.every", IntegerField{&job.evaluation.every, 1, kBillion}},
       {"evaluation.devices", IntegerField{&job.evaluation.devices, 0, 1'000'000}},
       {"evaluation.top_k", IntegerField{&job.evaluation.top_k, 1, 1'000'000}},
+      {"evaluation.max_loss", NumberField{&job.evaluation.max_loss, {1e-30, kLargestFloat}}},
+      {"evaluation.max_error", NumberField{&job.evaluation.max_error, {1e-30, kLargestFloat}}},
       {"evaluation.target", NumberField{&job.evaluation.target, {-kLargestFloat, kLargestFloat}}},
       {"evaluation.target_metric", TextField{&job.evaluation.target_metric}},
       {"evaluation.best_metric", TextField{&job.evaluation.best_metric}},

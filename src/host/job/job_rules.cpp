@@ -42,8 +42,6 @@ Status check_privacy(const Job& job) {
            "is missing: give it, or privacy.noise_multiplier, or both"},
           {federation.rounds > kMaxPrivateRounds, "federation.rounds",
            "must be at most 1,000,000 with [privacy]"},
-          {job.evaluation.devices > 0, "evaluation.devices",
-           "cannot go with [privacy], whose noise does not cover devices' scores; use evaluation.data"},
           {job.robustness.rule != MeanRule::kMean, "robustness.rule",
            "cannot go with [privacy], whose bound holds only for a sum"},
           {job.robustness.norm_bound.has_value(), "robustness.norm_bound",

@@ -5,6 +5,7 @@
 
 #include "host/job/custom_metrics.h"
 #include "host/job/mean_loss.h"
+#include "host/job/noisy_metrics.h"
 
 namespace redpoll {
 namespace {
@@ -253,8 +254,9 @@ void add_metrics(const Score& score, std::string_view prefix, Tree::Table& view)
 bool is_at_target(const EvaluationSettings& evaluation, const Tree& metrics) {
   const Tree* found = metrics.find(evaluation.target_metric);
   if (!evaluation.target || found == nullptr || !found->number()) return false;
-  return is_better_when_higher(evaluation.target_metric) ? found->number() >= evaluation.target
-                                                         : found->number() <= evaluation.target;
+  const double value = worse_end_of(metrics, evaluation.target_metric).value_or(*found->number());
+  return is_better_when_higher(evaluation.target_metric) ? value >= evaluation.target
+                                                         : value <= evaluation.target;
 }
 
 }  // namespace
@@ -269,6 +271,7 @@ void ScoreSheet::add(const Score& score) {
 }
 
 Tree tree_of(const ScoreSheet& sheet) {
+  if (sheet.noisy) return Tree::Table{{"noisy", tree_of(*sheet.noisy)}};
   Tree tree = tree_of(sheet.total);
   auto& fields = std::get<Tree::Table>(tree.value);
   fields.insert(fields.end(), {{"reports", sheet.reports},
@@ -282,6 +285,7 @@ Tree tree_of(const ScoreSheet& sheet) {
 }
 
 ScoreSheet sheet_in(const Tree& tree) {
+  if (const Tree* noisy = tree.find("noisy")) return {.noisy = noisy_score_in(*noisy)};
   const auto* reports = tree.find_as<int64_t>("reports");
   ScoreSheet sheet{.total = score_in(tree),
                    .reports = reports != nullptr ? *reports : 0,
@@ -315,12 +319,22 @@ Tree::Table metrics_of(const std::optional<Score>& on_data, const std::optional<
   Tree::Table view;
   if (on_data) add_metrics(*on_data, "", view);
   if (!on_devices) return view;
-  add_metrics(on_devices->total, kOnDevices, view);
-  view.emplace_back("scoring_devices", on_devices->reports);
+  for (auto& [name, value] : plain_metrics_of(*on_devices))
+    view.emplace_back(text(kOnDevices, name), std::move(value));
+  view.emplace_back("scoring_devices", scoring_devices(*on_devices));
   if (!on_devices->accuracies.empty())
     view.emplace_back("device_accuracy_spread", quantiles_of(on_devices->accuracies));
   if (!on_devices->losses.empty()) view.emplace_back("device_loss_spread", quantiles_of(on_devices->losses));
   return view;
+}
+
+Tree::Table plain_metrics_of(const ScoreSheet& on_devices) {
+  return on_devices.noisy ? metrics_of(*on_devices.noisy) : metrics_of(on_devices.total, std::nullopt);
+}
+
+int64_t scoring_devices(const ScoreSheet& on_devices) {
+  return on_devices.noisy ? std::llround(std::max(0.0, on_devices.noisy->window.sums[0]))
+                          : on_devices.reports;
 }
 
 bool reaches_target(const EvaluationSettings& evaluation, const std::optional<Score>& on_data,
@@ -337,10 +351,20 @@ Status check_evaluation(const Job& job) {
   RP_TRY(check_metric_names(job));
   if (job.has("evaluation.target_metric") && !evaluation.target)
     return invalid(job.location_of("evaluation.target_metric"), " has no effect without evaluation.target");
+  for (const char* key : {"evaluation.max_loss", "evaluation.max_error"}) {
+    if (job.has(key) && (!job.privacy.is_on || evaluation.devices == 0))
+      return invalid(job.location_of(key), " has no effect without [privacy] and evaluation.devices");
+  }
   for (const auto& [key, name] : {std::pair{"evaluation.target_metric", evaluation.target_metric},
                                   {"evaluation.best_metric", evaluation.best_metric}}) {
     if (!is_on_devices(name)) continue;
     if (evaluation.devices == 0) return invalid(job.location_of(key), " needs evaluation.devices");
+    if (job.privacy.is_on && name != "device_loss" && name != "device_accuracy" &&
+        name != "device_mean_absolute_error") {
+      return invalid(
+          job.location_of(key), " cannot be ", quote(name),
+          " with [privacy], under which devices score only loss, and accuracy or mean_absolute_error");
+    }
     if (job.masking.is_on && metric_named(name).needs_breakdown) {
       return invalid(job.location_of(key), " cannot be ", quote(name),
                      " with [masking], under which devices do not tell which labels they have");

@@ -188,6 +188,7 @@ class Run {
          .bytes_down = history_.metrics.back().bytes_down + plan.bytes_down,
          .seconds = seconds(),
          .virtual_seconds = std::chrono::duration<double>(timeline_.now()).count()});
+    if (plan.noisy_score) history_.metrics.back().on_devices = {.noisy = plan.noisy_score};
     if (!is_baseline()) return;
     // A baseline sends nothing, and waits for no device.
     RoundMetrics& last = history_.metrics.back();
@@ -211,7 +212,7 @@ class Run {
   Status score_latest() {
     RoundMetrics metrics = history_.metrics.back();
     if (!setup_.evaluation.empty() && !metrics.evaluation) RP_TRY(score_on_data(metrics));
-    if (job_.evaluation.devices > 0 && !metrics.on_devices)
+    if (job_.evaluation.devices > 0 && !job_.privacy.is_on && !metrics.on_devices)
       metrics.on_devices = RP_TRY(score_on_devices(setup_, workers_, timeline_, devices_));
     if (note_if_best(metrics) && keeps_best_model()) best_model_ = model_with(*RP_TRY(latest_weights()));
     history_.metrics.back() = std::move(metrics);
@@ -341,6 +342,7 @@ class Run {
                                " examples; raise federation.weight_cap to weigh them in full"));
     }
     warn_of_direction();
+    warn_of_noisy_scores();
     const auto longest =
         std::chrono::ceil<std::chrono::seconds>(timeline_.time_of_task({}, setup_.sizes.back()));
     if (setup_.profiles.is_default() && !is_baseline() &&
@@ -348,6 +350,17 @@ class Run {
       warnings_.push_back(text("the longest task would take the default device ", duration_text(longest),
                                ", past federation.deadline; without simulation.fleet it counted as on time"));
     }
+  }
+
+  void warn_of_noisy_scores() {
+    const auto hidden = std::ranges::count_if(history_.metrics, [](const RoundMetrics& metrics) {
+      return metrics.on_devices && metrics.on_devices->noisy &&
+             !record_of(metrics).find("device_loss")->number();
+    });
+    if (hidden == 0) return;
+    warnings_.push_back(
+        text("the noise hid ", hidden,
+             " of the devices' scores; raise evaluation.devices, so that each covers more updates"));
   }
 
   // A custom metric counts as better when higher, which for an error makes the untrained model win.

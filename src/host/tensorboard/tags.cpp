@@ -1,5 +1,8 @@
 #include "host/tensorboard/tags.h"
 
+#include <algorithm>
+#include <iterator>
+
 namespace redpoll {
 namespace {
 
@@ -7,6 +10,8 @@ std::vector<Scalar> scalars_under(std::string_view prefix, const Tree::Table& me
   std::vector<Scalar> scalars;
   for (const auto& [name, value] : metrics) {
     if (const std::optional<double> number = value.number()) scalars.push_back({text(prefix, name), *number});
+    if (const auto* ends = value.as<Tree::Table>())
+      std::ranges::move(scalars_under(text(prefix, name, "/"), *ends), std::back_inserter(scalars));
   }
   return scalars;
 }

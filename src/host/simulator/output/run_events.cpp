@@ -40,7 +40,7 @@ std::string events_of(const RoundMetrics& round, Time closed) {
   if (round.round > 0) add(scalars_of_training(round.updates, round.staleness.value_or(0), round.train_loss));
   if (round.evaluation) add(scalars_of_evaluation(evaluation_metrics(round)));
   if (round.on_devices)
-    add(scalars_of_devices(metrics_of(round.on_devices->total, std::nullopt), round.on_devices->reports));
+    add(scalars_of_devices(plain_metrics_of(*round.on_devices), scoring_devices(*round.on_devices)));
   return records;
 }
 

@@ -4,10 +4,12 @@
 #include <cmath>
 
 #include "device/algorithms/prepare_update.h"
+#include "device/update/bounded_score.h"
 #include "device/update/sparse_rows.h"
 #include "host/job/schedule.h"
 #include "host/simulator/devices/cost.h"
 #include "host/simulator/devices/faults.h"
+#include "host/simulator/rounds/scoring.h"
 #include "host/simulator/rounds/selection.h"
 
 namespace redpoll {
@@ -241,16 +243,24 @@ class RoundWork {
     const int64_t version = task.task.version;
     if (setup_.is_canary(task.device)) {
       result = {.update = setup_.canaries.update_of(task.device - setup_.fleet.size, terms_.clip_norm)};
-    } else if (!devices_.components) {
+      return {};
+    }
+    if (app_results != nullptr && app_results->contains(version)) {
+      result = app_results->at(version);
+      return {};
+    }
+    const Score score = terms_.scores.is_on()
+                            ? RP_TRY(score_on_device(setup_, worker, task, devices_).within("scoring"))
+                            : Score();
+    if (!devices_.components) {
       RP_TRY(worker.runner.run(task.task, *task.training, {.cancelled = task.cancelled}, result.update));
       result.private_tensors =
           std::isfinite(result.update.loss) ? worker.runner.private_tensors() : NamedTensors();
-    } else if (app_results != nullptr && app_results->contains(version)) {
-      result = app_results->at(version);
     } else {
       result = RP_TRY(devices_.components->train(task, worker.runner));
-      if (app_results != nullptr) app_results->emplace(version, result);
     }
+    set_score(result.update, score, terms_.scores);
+    if (app_results != nullptr) app_results->emplace(version, result);
     return {};
   }
 
@@ -403,7 +413,9 @@ DeviceTask task_for(const Setup& setup, TaskKey key, std::shared_ptr<const Named
           .device = key.device,
           // An app's executor may ask for either kind of data in any task.
           .training = setup.app ? fleet.data_of(key.device) : nullptr,
-          .held_out = setup.app && fleet.held_out_of ? fleet.held_out_of(key.device) : nullptr};
+          .held_out = (setup.app || setup.aggregation.terms.scores.is_on()) && fleet.held_out_of
+                          ? fleet.held_out_of(key.device)
+                          : nullptr};
 }
 
 Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& timeline,

@@ -64,6 +64,16 @@ Result<CustomScores> score_custom(const Setup& setup, Workers& workers, const Cu
                                  on_workers);
 }
 
+Result<Score> score_on_device(const Setup& setup, Worker& worker, const DeviceTask& task,
+                              DeviceStates& devices) {
+  if (!task.held_out || task.held_out->size() == 0) return Score();
+  if (devices.components) return devices.components->evaluate(task, worker.runner);
+  RP_TRY(worker.runner.load(task.task));
+  if (task.task.own) RP_TRY(write_tensors(worker.runner.trainer(), personal_weights(*task.task.own)));
+  return score_held_out(worker.runner.trainer(), task.task, BatchSource::of(*task.held_out),
+                        setup.job.evaluation.top_k, task.cancelled);
+}
+
 Result<ScoreSheet> score_on_devices(const Setup& setup, Workers& workers, const Timeline& timeline,
                                     DeviceStates& devices) {
   const Job& job = setup.job;
@@ -91,13 +101,8 @@ Result<ScoreSheet> score_on_devices(const Setup& setup, Workers& workers, const 
     task.held_out = examples;
     task.task.rows_differing_from = timeline.rows_differing_from(version);
     task.cancelled = workers.cancelled();
-    const std::string where = text("scoring on device ", quote(task.task.device));
-    if (devices.components) return devices.components->evaluate(task, worker.runner).within(where);
-    RP_TRY(worker.runner.load(task.task));
-    if (task.task.own) RP_TRY(write_tensors(worker.runner.trainer(), personal_weights(*task.task.own)));
-    return score_held_out(worker.runner.trainer(), task.task, BatchSource::of(*examples),
-                          job.evaluation.top_k, task.cancelled)
-        .within(where);
+    return score_on_device(setup, worker, task, devices)
+        .within("scoring on device ", quote(task.task.device));
   };
   std::vector<Score> scores = RP_TRY(score_each(workers, chosen.size(), score_device));
   ScoreSheet sheet;

@@ -17,6 +17,10 @@ Result<Score> score_weights(const Setup& setup, Workers& workers, const Task& ta
 /// rank.
 Result<CustomScores> score_custom(const Setup& setup, Workers& workers, const CustomMetrics& metrics);
 
+/// Of the task's weights on its held-out examples. It is empty if the device has none, or declines.
+Result<Score> score_on_device(const Setup& setup, Worker& worker, const DeviceTask& task,
+                              DeviceStates& devices);
+
 /// By `evaluation.devices` devices that are drawn afresh for each version, each with its own private tensors.
 /// It takes no virtual time.
 Result<ScoreSheet> score_on_devices(const Setup& setup, Workers& workers, const Timeline& timeline,

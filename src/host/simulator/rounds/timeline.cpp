@@ -139,6 +139,7 @@ Status Timeline::close(RoundPlan& plan, const ServerHook* step) {
       store_, Tick{.must_close = has_set_devices(), .secrets = secrets, .step = step}, now_);
   if (decision.reply.verdict == Verdict::kFailed) return invalid(decision.changes.state.failure);
   RP_CHECK(decision.reply.verdict == Verdict::kAdvanced);
+  plan.noisy_score = decision.changes.noisy_score;
   plan.uploads = uploads_ - uploads_before_;
   for (const int64_t device : plan.started)
     plan.bytes_down += download_bytes_ - (downloads_ ? downloads_->fetch(device) : 0);

@@ -35,7 +35,7 @@ std::vector<Scalar> evaluation_scalars(const RoundRecord& round) {
 
 std::vector<Scalar> device_scalars(const RoundRecord& round) {
   if (!round.on_devices) return {};
-  return scalars_of_devices(metrics_of(round.on_devices->total, std::nullopt), round.on_devices->reports);
+  return scalars_of_devices(plain_metrics_of(*round.on_devices), scoring_devices(*round.on_devices));
 }
 
 // A point cannot be changed, so the devices' score of a version is written once it is complete, or no more
@@ -43,6 +43,7 @@ std::vector<Scalar> device_scalars(const RoundRecord& round) {
 int64_t settle_device_scores(ServedJob& job, int64_t settled, Time now) {
   const Job& settings = job.job();
   const JobState state = job.state();
+  if (settings.privacy.is_on) return state.version;  // its score is stored with the version
   const auto due_after = [&](int64_t version) {
     const int64_t every = settings.evaluation.every;
     return version < 0 ? 0 : std::min(job.last_version(), version - version % every + every);

@@ -173,10 +173,11 @@ Result<Reply> ServedJob::handle(const Transaction& transaction, const Event& eve
     if (assets_ && assets_->package.layout.bytes() >= kTooLargeForSpares) scratch_update_ = {};
     RP_TRY(tick(transaction, now));
   }
-  if (std::holds_alternative<ScoreReport>(event) && reply.verdict == Verdict::kEnded) {
-    if (is_on_devices(job().evaluation.best_metric))
-      store_.consider_as_best(transaction, job(), reply.task->version);
-    RP_TRY(finish_at_target(transaction, reply.task->version, now));
+  const bool is_scored = std::holds_alternative<ScoreReport>(event) && reply.verdict == Verdict::kEnded;
+  if (is_scored || (reply.verdict == Verdict::kAdvanced && privacy() && job().evaluation.devices > 0)) {
+    const int64_t version = is_scored ? reply.task->version : state().version;
+    if (is_on_devices(job().evaluation.best_metric)) store_.consider_as_best(transaction, job(), version);
+    RP_TRY(finish_at_target(transaction, version, now));
   }
   return reply;
 }
@@ -235,7 +236,8 @@ Status ServedJob::finish_at_target(const Transaction& transaction, int64_t versi
   std::optional<RoundRecord> round = store_.round(version);
   if (!round) return {};
   // A few devices' scores are too little to go by.
-  if (round->on_devices && round->on_devices->reports < evaluation.devices) round->on_devices.reset();
+  if (round->on_devices && !privacy() && round->on_devices->reports < evaluation.devices)
+    round->on_devices.reset();
   if (reaches_target(evaluation, round->score, round->on_devices) ||
       reaches_custom_target(evaluation, round->custom))
     RP_TRY(handle(transaction, Control::kFinish, now));

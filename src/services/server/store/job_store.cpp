@@ -232,6 +232,7 @@ Status JobStore::apply(const Transaction& transaction, const Changes& changes) {
     put_server_state(transaction, *changes.closing->server_state);
     if (changes.closing->noise_buffers && !ends_job)
       put_noise_buffers(transaction, *changes.closing->noise_buffers);
+    if (changes.noisy_score) put_noisy_score(transaction, *changes.noisy_score);
   }
   // With them, some of the noise could be taken out of the final model.
   if (ends_job) put_noise_buffers(transaction, {});

@@ -156,6 +156,7 @@ class JobStore final : public Store {
                  const CustomScores& custom = {});
   /// The latest version that was scored on the job's evaluation data.
   std::optional<int64_t> last_scored_version() const { return summary_.last_scored; }
+  std::optional<int64_t> last_version_scored_on_devices() const;
   /// The earliest with the highest accuracy there. In release 0.1.0 that was the best one.
   std::optional<int64_t> most_accurate_version() const {
     return summary_.most_accurate ? summary_.most_accurate : summary_.best;
@@ -197,6 +198,7 @@ class JobStore final : public Store {
   RowVersions row_versions_at(int64_t version) const;
   void put_row_versions(const Transaction& transaction, const NamedTensors& before,
                         const Changes::Closing& closing);
+  void put_noisy_score(const Transaction& transaction, const NoisyScore& score);
   void add_device_score(const Transaction& transaction, const Changes::Scoring& scoring);
   void write_counts(const Transaction& transaction);
   void salvage_summary();

@@ -203,11 +203,23 @@ void JobStore::consider_as_best(const Transaction& /*transaction*/, const Job& j
   const Tree metrics = metrics_at(version);
   // A few devices' scores are too little to go by.
   const auto* devices = metrics.find_as<int64_t>("scoring_devices");
-  if (is_on_devices(job.evaluation.best_metric) && (devices == nullptr || *devices < job.evaluation.devices))
+  if (is_on_devices(job.evaluation.best_metric) && !job.privacy.is_on &&
+      (devices == nullptr || *devices < job.evaluation.devices))
     return;
   if (!is_new_best(job, metrics, metrics_at(summary_.best)) || !weights_file(version, false)) return;
   summary_.best = version;
   state_unwritten_ = true;
+}
+
+std::optional<int64_t> JobStore::last_version_scored_on_devices() const {
+  std::optional<int64_t> version;
+  database_.read("SELECT version FROM scores WHERE job = ? AND by_devices = ? ORDER BY version DESC LIMIT 1",
+                 {job_, int64_t{1}}, [&](const SqlRow& row) { version = row.integer(0); });
+  return version;
+}
+
+void JobStore::put_noisy_score(const Transaction& transaction, const NoisyScore& score) {
+  write_sheet(transaction, job_, state().version, true, tree_of(ScoreSheet{.noisy = score}));
 }
 
 void JobStore::add_device_score(const Transaction& transaction, const Changes::Scoring& scoring) {

@@ -74,23 +74,17 @@ Tree complaints_of(ServedJob& job) {
   return view;
 }
 
-// Devices score the latest due version over some time, so the one before may be the latest with any score.
 Tree latest_device_score(ServedJob& job) {
   const EvaluationSettings& evaluation = job.job().evaluation;
   if (evaluation.devices == 0) return {};
-  const int64_t latest = job.state().version;
-  const int64_t due = latest - latest % evaluation.every;
-  for (const int64_t version : {latest, due, std::max<int64_t>(0, due - evaluation.every)}) {
-    const std::optional<RoundRecord> round = job.store().round(version);
-    if (!round || !round->on_devices) continue;
-    Tree::Table view{{"version", version}, {"devices", round->on_devices->reports}};
-    constexpr std::string_view kPrefix = "device_";
-    for (auto& [name, value] : metrics_of(std::nullopt, round->on_devices)) {
-      if (name.starts_with(kPrefix)) view.emplace_back(name.substr(kPrefix.size()), std::move(value));
-    }
-    return view;
+  const std::optional<RoundRecord> round = job.store().round(job.store().last_version_scored_on_devices());
+  if (!round || !round->on_devices) return {};
+  Tree::Table view{{"version", round->version}, {"devices", scoring_devices(*round->on_devices)}};
+  constexpr std::string_view kPrefix = "device_";
+  for (auto& [name, value] : metrics_of(std::nullopt, round->on_devices)) {
+    if (name.starts_with(kPrefix)) view.emplace_back(name.substr(kPrefix.size()), std::move(value));
   }
-  return {};
+  return view;
 }
 
 // How a job is scored, and its latest scores on the evaluation data and on devices.

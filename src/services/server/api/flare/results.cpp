@@ -95,6 +95,7 @@ Result<Reply> take_result(const FlareCall& call) {
   const JobPackage& package = RP_TRY(job.assets())->package;
   Update& update = job.scratch_update();
   update.is_clipped = false;
+  update.score.reset();
   Report report = RP_TRY(
       read_result(call.request.body.view, *package.model, package.layout, sends_weights(job.job()), update));
   if (report.failure) return decline(call, *task, report.reason, *report.failure);
