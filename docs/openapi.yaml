@@ -1300,6 +1300,9 @@ components:
             loss: {$ref: "#/components/schemas/Figure"}
             accuracy_spread: {$ref: "#/components/schemas/Spread"}
             loss_spread: {$ref: "#/components/schemas/Spread"}
+            rounds: {type: integer, description: "In a private job, how many rounds the score covers"}
+          patternProperties:
+            "_interval$": {$ref: "#/components/schemas/Interval"}
         metrics:
           type: object
           description: The latest on the evaluation data, by the names in jobs.md and in `evaluation.metrics`.
@@ -1419,7 +1422,9 @@ components:
               scoring_devices: {type: integer}
               device_accuracy_spread: {$ref: "#/components/schemas/Spread"}
               device_loss_spread: {$ref: "#/components/schemas/Spread"}
+              device_rounds: {type: integer, description: "In a private job, how many rounds the devices' score covers"}
             patternProperties:
+              "^device_(loss|accuracy|mean_absolute_error)_interval$": {$ref: "#/components/schemas/Interval"}
               "^(device_)?(top_k_accuracy|auc|balanced_accuracy|precision|recall|f1|perplexity|mean_absolute_error|root_mean_square_error|r2)$": {$ref: "#/components/schemas/Figure"}
               "^(?!device_)": {$ref: "#/components/schemas/Figure", description: "Also each of the job's `evaluation.metrics`"}
     Events:
@@ -1452,6 +1457,11 @@ components:
               value: {description: "As a job file has it; null if it is not set"}
               pending: {description: "What it becomes when the open round ends, if it `waits`; else null"}
               waits: {type: boolean}
+    Interval:
+      type: object
+      description: The 95% interval that a private job's noise leaves around a score.
+      required: [low, high]
+      properties: {low: {type: number}, high: {type: number}}
     Spread:
       type: object
       description: Over the devices that scored, to three digits.

@@ -1,4 +1,4 @@
-// What a chart draws under its lines: bands, and seeds by themselves.
+// What a chart draws under its lines: bands, error bars, and seeds by themselves.
 import type uPlot from "uplot";
 import type { Line } from "./chart";
 
@@ -7,14 +7,16 @@ type Points = Line["points"];
 // A canvas drops a path whose coordinates are too large.
 const FAR_ABOVE = -1e6;
 
-const outline = ({ band = [] }: Line): Points => [
+const CAP = 3; // pixels, to each side of an error bar
+
+const outline = (band: Line["band"] = []): Points => [
   ...band.map(([x, low]): Points[number] => [x, low]),
   ...band.map(([x, , high]): Points[number] => [x, high]).reverse(),
 ];
 
-/** Widens a range of y to hold the bands and tails, as far as they are in view. */
+/** Widens a range of y to hold the bands, error bars and tails, as far as they are in view. */
 export function extent(lines: Line[], range: [number, number], isInView: (x: number) => boolean): [number, number] {
-  const points = lines.flatMap((line) => [...outline(line), ...(line.tails ?? []).flat()]).filter(([x]) => isInView(x));
+  const points = lines.flatMap((line) => [...outline(line.band), ...outline(line.bars), ...(line.tails ?? []).flat()]).filter(([x]) => isInView(x));
   return points.reduce(([low, high], [, y]) => [Math.min(low, y), Math.max(high, y)], range);
 }
 
@@ -26,6 +28,20 @@ export function ceilingOf(lines: Line[]): number {
   return sane.length < peaks.length ? Math.max(...sane) : Infinity;
 }
 
+function drawErrorBars(plot: uPlot, { bars = [] }: Line): void {
+  const { ctx } = plot;
+  const cap = CAP * devicePixelRatio;
+  ctx.setLineDash([]);
+  ctx.beginPath();
+  for (const [at, ...ends] of bars) {
+    const x = plot.valToPos(at, "x", true);
+    const [low = 0, high = 0] = ends.map((end) => Math.max(FAR_ABOVE, plot.valToPos(end, "y", true)));
+    ctx.rect(x, low, 0, high - low);
+    for (const y of [low, high]) ctx.rect(x - cap, y, 2 * cap, 0);
+  }
+  ctx.stroke();
+}
+
 export function drawBand(plot: uPlot, line: Line, colour: string): void {
   const { ctx, bbox } = plot;
   const trace = (points: Points) => {
@@ -34,14 +50,17 @@ export function drawBand(plot: uPlot, line: Line, colour: string): void {
   };
   ctx.save();
   ctx.beginPath();
-  ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
+  // The last error bar stands on the chart's edge.
+  const margin = line.bars?.length ? (CAP + 1) * devicePixelRatio : 0;
+  ctx.rect(bbox.left - margin, bbox.top, bbox.width + 2 * margin, bbox.height);
   ctx.clip();
   ctx.fillStyle = ctx.strokeStyle = colour;
   ctx.globalAlpha = line.dash ? 0.08 : 0.16;
-  trace(outline(line));
+  trace(outline(line.band));
   ctx.fill();
   ctx.globalAlpha = 0.8;
   ctx.lineWidth = devicePixelRatio;
+  drawErrorBars(plot, line);
   ctx.setLineDash((line.dash ?? []).map((length) => length * devicePixelRatio));
   for (const tail of line.tails ?? []) {
     trace(tail);

@@ -13,6 +13,8 @@ export interface Line {
   faint?: boolean;
   points: [x: number, y: number][];
   band?: [x: number, low: number, high: number][];
+  /** Error bars. */
+  bars?: Line["band"];
   /** Thin lines that go with it. */
   tails?: [x: number, y: number][][];
 }

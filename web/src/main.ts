@@ -3,6 +3,7 @@ import "uplot/dist/uPlot.min.css";
 import "./styles.css";
 import "./dashboard/styles.css";
 import "./report/styles.css";
+import "./statistics/styles.css";
 import { showDashboard } from "./dashboard/app";
 import { showReport } from "./report/page";
 import type { PageData } from "./report/runs";

@@ -53,10 +53,28 @@ export function pointsOf(rounds: Round[], x: (round: Round) => number, key: stri
   });
 }
 
+/** The ends of the interval that a private job's noise leaves around a score. */
+function intervalAt(record: Round, key: string): [low: number, high: number] | undefined {
+  const [low, high] = [numberAt(record, `${key}_interval.low`), numberAt(record, `${key}_interval.high`)];
+  return low === undefined || high === undefined ? undefined : [low, high];
+}
+
+/** Such as "71.2% to 74.9%"; empty for a score without noise. */
+export const intervalText = (record: Round, key: string, format: Format): string => intervalAt(record, key)?.map(format).join(" to ") ?? "";
+
+export function barsOf(rounds: Round[], x: (round: Round) => number, key: string): NonNullable<Line["bars"]> {
+  return rounds.flatMap((round) => {
+    const interval = intervalAt(round, key);
+    return interval ? [[x(round), ...interval] as [number, number, number]] : [];
+  });
+}
+
+export const ERROR_BARS = "Error bars are the 95% intervals that the noise leaves. A score on devices is of the rounds since the one before.";
+
 /** All that one run has of a metric: on the evaluation data, on devices, and in training. */
 export function linesOf(rounds: Round[], x: (round: Round) => number, metric: Metric): Line[] {
   const line = (label: string, index: number, key: string, faint = false): Line => {
-    return { label, colour: colour(index), faint, points: pointsOf(rounds, x, key) };
+    return { label, colour: colour(index), faint, points: pointsOf(rounds, x, key), bars: barsOf(rounds, x, key) };
   };
   return [
     line("evaluation", 0, metric.key),
@@ -73,13 +91,25 @@ function roundedUp(value: number): number {
   return Math.ceil(scale * value) / scale;
 }
 
+const MECHANISMS: Record<string, string | undefined> = { blt: "BLT", tree: "tree aggregation" };
+
+/** How the job's noise is made; empty if it has none, or only one round. */
+export function mechanismOf(summary: Round): string {
+  const privacy = (summary.privacy ?? {}) as Round;
+  if ("statistics" in summary) return "";
+  if (privacy.sampling === "poisson") return "Poisson sampling";
+  // Earlier releases name no mechanism, and had only the tree.
+  return MECHANISMS[String(privacy.mechanism ?? (typeof privacy.tree_height === "number" ? "tree" : ""))] ?? "";
+}
+
 /** One tile if the job has a privacy spend, and else none. */
 export function privacyTile(summary: Round): [label: string, value: string, note: string][] {
   const [epsilon, budget] = [numberAt(summary, "privacy.epsilon"), numberAt(summary, "privacy.budget")];
   if (epsilon === undefined) return [];
   // Rounded up, so that it never claims too much, but not past a budget that it has kept.
   const spent = `ε ${Math.min(roundedUp(epsilon), budget !== undefined && epsilon <= budget ? budget : Infinity)}`;
-  if ((summary.privacy as Round).noise === "seeded") return [["Privacy", "none", `seeded noise; it would be ${spent}`]];
-  const delta = `δ ${numberAt(summary, "privacy.delta")?.toExponential()}`;
+  const mechanism = mechanismOf(summary) && `, with ${mechanismOf(summary)}`;
+  if ((summary.privacy as Round).noise === "seeded") return [["Privacy", "none", `seeded noise; it would be ${spent}${mechanism}`]];
+  const delta = `δ ${numberAt(summary, "privacy.delta")?.toExponential()}${mechanism}`;
   return [["Privacy spent", spent, budget === undefined ? `at ${delta}` : `of ${budget}, at ${delta}`]];
 }

@@ -133,7 +133,7 @@ def test_a_job_stops_within_its_budget_which_its_model_remembers(cli):
     [
         ({"privacy": {"sampling": "poisson"}, "devices": {"access": "open"}}, "cannot sample"),
         ({"privacy": {"noise": "seeded"}, "devices": {"access": "open"}}, "only for simulations"),
-        ({"evaluation": {"devices": 5}}, "does not cover devices' scores"),
+        ({"evaluation": {"devices": 5, "best_metric": "device_auc"}}, "devices score only loss"),
         ({"robustness": {"rule": "median"}}, "holds only for a sum"),
         ({"masking": {"threshold": 2}, "compression": {"upload": "topk"}}, "cannot be masked"),
         ({"privacy": {"noise_multiplier": 0.1}}, "one round would spend"),

@@ -163,6 +163,10 @@ JOBS = {
         split = "labels"
         labels_per_device = 3
         trace = "trace.csv"
+        [evaluation]
+        devices = 100
+        max_loss = 3
+        max_error = 20
         [privacy]
         clip_norm = 0.1
         delta = 1e-6

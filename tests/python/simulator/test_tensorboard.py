@@ -116,3 +116,21 @@ def test_a_run_that_is_asked_to_stop_has_its_last_score(simulate, run, last):
 def test_a_users_metric_has_its_tag(simulate, run):
     simulate(3, metrics={"spread": lambda outputs, targets: float(outputs.std())})
     assert points(run) == expected(run, KEYS | {"evaluation/spread": "spread"})
+
+
+def test_a_private_jobs_scores_on_devices_have_their_intervals(run, tmp_path):
+    write_points(tmp_path / "points.csv", 400)
+    job = {
+        "model": "builtin:xor",
+        "federation": {"rounds": 4, "concurrency": 20},
+        "simulation": {"data": tmp_path / "points.csv"},
+        "evaluation": {"every": 2, "devices": 1},
+        "privacy": {"clip_norm": 1, "delta": 1e-6, "noise_multiplier": 0.1},
+    }
+    lines = redpoll.simulate(job, out=run).metrics[2::2]
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    for tag, values in {
+        "devices/loss": [line.device_loss for line in lines],
+        "devices/accuracy_interval/low": [line.device_accuracy_interval["low"] for line in lines],
+    }.items():
+        assert [event.value for event in events.Scalars(tag)] == pytest.approx(values)

@@ -1,4 +1,5 @@
 // What an operator can do to a job.
+import { isStatisticsJob } from "../statistics/sections";
 import type { Api, Setting, Status } from "./api";
 import { Attempts } from "./attempts";
 import { Dialog, type Question } from "./dialog";
@@ -33,7 +34,7 @@ export class Controls {
     return [
       !isOver(job) && button(verb, () => void this.order(job, verb.toLowerCase()), { key: "pause" }),
       // One that has reached its target early needs another target, and not more rounds.
-      job.status === "finished" && job.rounds >= job.total_rounds && button("Add rounds", () => this.ask(extending(job))),
+      job.status === "finished" && job.rounds >= job.total_rounds && !isStatisticsJob(job) && button("Add rounds", () => this.ask(extending(job))),
       settings.length > 0 && button("Change settings", () => this.ask(changing(job, settings))),
       isOver(job)
         ? button("Delete job", () => this.askToDelete(job), { look: "danger" })

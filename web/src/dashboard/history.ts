@@ -3,7 +3,7 @@ import { Chart, type Line } from "../chart";
 import { colour, el } from "../dom";
 import { decimal, size, type Format } from "../format";
 import type { Mark } from "../marks";
-import { linesOf, numberAt, pointsOf, type Metric, type Round } from "../metrics";
+import { ERROR_BARS, linesOf, numberAt, pointsOf, type Metric, type Round } from "../metrics";
 import type { Api, Status } from "./api";
 import { arrange } from "./region";
 import { leadingMetrics, metricsOf, withoutSource } from "./scores";
@@ -38,7 +38,8 @@ export class History {
   private readonly main = el("div.grid");
   private readonly minor = el("div.grid");
   private readonly more = el("details.more", el("summary", "More charts"), this.minor);
-  readonly element = el("div", this.main, this.more);
+  private readonly note = Object.assign(el("p.note", ERROR_BARS), { hidden: true });
+  readonly element = el("div", this.main, this.note, this.more);
   /** Updates a minute, over the latest rounds. */
   pace?: number;
   private readonly charts = new Map<string, Chart>();
@@ -90,6 +91,7 @@ export class History {
       { key: "bytes_up", title: "Traffic so far", format: size, lines: [line("up", 0, "bytes_up"), line("down", 1, "bytes_down")] },
     ]);
     this.fill(this.minor, all.filter((metric) => !main.includes(metric)).map(plan));
+    this.note.hidden = !rounds.some((round) => round.device_loss_interval);
     this.more.hidden = !this.minor.hasChildNodes();
   }
 

@@ -2,6 +2,7 @@
 import { el, section, tiles } from "../dom";
 import { count, percent, shown, size } from "../format";
 import { numberAt, privacyTile } from "../metrics";
+import { isStatisticsJob, statisticsOf, statisticsSections, statisticsTiles } from "../statistics/sections";
 import { alerts } from "./alerts";
 import { isGone, type Api, type JobEvent, type Setting, type Status, type Versions } from "./api";
 import { Controls } from "./controls";
@@ -25,8 +26,9 @@ function publishedTile({ published }: Status): Parameters<typeof tiles>[0] {
 function headline(status: Status, pace?: number): HTMLElement {
   const isMoving = status.status === "running" && !isStalled(status) && pace !== undefined;
   const round = `${shown(numberAt(status, "round.updates"), count)} of ${shown(numberAt(status, "round.updates_per_round"), count)} in this round`;
+  const statistics = statisticsOf(status);
   return tiles([
-    ...scoreTiles(status),
+    ...(statistics ? statisticsTiles(statistics) : isStatisticsJob(status) ? [] : scoreTiles(status)),
     ...publishedTile(status),
     ["Updates", shown(status.updates, count), isMoving ? `${count(Math.round(pace))} a minute` : isOver(status) ? "" : round],
     ["Devices", count(status.enrolled_devices + status.guest_devices), `${shown(numberAt(status, "round.open_tasks"), count)} at work`],
@@ -41,6 +43,7 @@ export class JobView implements View {
   private readonly buttons = new Region("div.controls");
   private readonly alerts = new Region();
   private readonly standing = new Region();
+  private readonly statistics = el("div");
   private readonly versionTable = new VersionTable();
   private readonly eventList = new EventList();
   private readonly funnel = new Region("div.card");
@@ -101,7 +104,7 @@ export class JobView implements View {
   }
 
   private draw(status: Status): void {
-    if (!this.status) this.layOut();
+    if (!this.status) this.layOut(isStatisticsJob(status));
     this.status = status;
     const controls = this.api.isAdmin ? this.controls : undefined;
     document.title = `${status.name} · Redpoll`;
@@ -111,6 +114,9 @@ export class JobView implements View {
     this.history.draw(status, this.events.map(markOf));
     const explanation = !faultOf(status) && el(isStalled(status) ? "p.notice" : "p.explanation", ...sentence(status.explanation));
     this.standing.show(progress(status), explanation, headline(status, this.history.pace));
+    // The result never changes, so it is drawn once.
+    const statistics = statisticsOf(status);
+    if (statistics && !this.statistics.hasChildNodes()) this.statistics.append(...statisticsSections(statistics));
     this.versionTable.show(this.versions, status, controls?.forVersions(status));
     this.eventList.show(this.events);
     this.funnel.show(funnel(status));
@@ -118,15 +124,15 @@ export class JobView implements View {
     this.joining.show(!isOver(status) && joining(status));
   }
 
-  private layOut(): void {
+  private layOut(isStatistics: boolean): void {
+    const versions = section("Versions", "The latest, the best and the published.", this.versionTable.element);
     this.element.append(
       el("p.note", link("All jobs", "#")),
       el("header", this.title.element, this.buttons.element),
       this.alerts.element,
       this.standing.element,
-      this.history.element,
-      section("Versions", "The latest, the best and the published.", this.versionTable.element),
-      section("Events", "The charts mark each by its number.", this.eventList.element),
+      ...(isStatistics ? [this.statistics] : [this.history.element, versions]),
+      section("Events", isStatistics ? "" : "The charts mark each by its number.", this.eventList.element),
       section("From check-in to update", "By platform and app version, as devices report them.", this.funnel.element),
       this.joining.element,
       this.settingList.element,

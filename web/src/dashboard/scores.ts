@@ -1,6 +1,6 @@
 // Which of a job's metrics stand for it, and their latest values.
 import { count, decimal, shown } from "../format";
-import { metrics, numberAt, onDevices, type Metric } from "../metrics";
+import { intervalText, metrics, numberAt, onDevices, type Metric } from "../metrics";
 import type { Summary } from "./api";
 
 // The plainest measure of a language model, a regression and a classifier.
@@ -35,11 +35,15 @@ export function leadingMetrics(job: Summary): Metric[] {
 export function scoreTiles(job: Summary): [label: string, value: string, note: string][] {
   const { device_score: onDevice, evaluation } = job;
   const devices = (number: number) => `${count(number)} ${number === 1 ? "device" : "devices"}`;
+  const rounds = (number: unknown) => `${shown(number, count)} ${number === 1 ? "round" : "rounds"}`;
   const entries = leadingMetrics(job).map((metric): [string, string, string] => {
     const source = isOnDevices(metric) && onDevice ? `${count(onDevice.version)}, ${devices(onDevice.devices)}` : shown(job.scored_version, count);
-    return [metric.title, shown(latestValue(job, metric), metric.format), `version ${source}`];
+    const interval = isOnDevices(metric) && onDevice && intervalText(onDevice, withoutSource(metric.key), metric.format);
+    const note = interval ? `${interval}, in ${rounds(onDevice.rounds)} to version ${count(onDevice.version)}` : `version ${source}`;
+    return [metric.title, shown(latestValue(job, metric), metric.format), note];
   });
-  if (entries.length === 0) entries.push(["Loss", shown(job.train_loss, decimal), "in training"]);
-  if (evaluation.devices > 0 && !onDevice) entries.push(["Score on devices", "–", "needs devices with held-out data"]);
+  if (entries.length === 0 && !(job.privacy && evaluation.devices > 0)) entries.push(["Loss", shown(job.train_loss, decimal), "in training"]);
+  if (evaluation.devices > 0 && !onDevice) entries.push(["Score on devices", "–", job.privacy ? "none is due yet" : "needs devices with held-out data"]);
+  if (onDevice?.rounds && onDevice.loss === null) entries.push(["Score on devices", "–", "too few devices with held-out data to tell from the noise"]);
   return entries;
 }

@@ -2,7 +2,7 @@
 import { Chart, type Line } from "../chart";
 import { el, section } from "../dom";
 import { sizeUnit, timeUnit } from "../format";
-import { linesOf, type Metric, type Round } from "../metrics";
+import { ERROR_BARS, linesOf, type Metric, type Round } from "../metrics";
 import { finalScore, metricsOf, nameOf, penOf, roundOf, runsOf, scoredMetrics, traffic, virtualTime, type Group } from "./runs";
 import { mean, meanCurve } from "./seeds";
 
@@ -61,6 +61,7 @@ function noteOn(groups: Group[]): string {
     groups.some(({ runs }) => runs.length > 1) && "A line is the mean over seeds, in a band from the lowest to the highest.",
     groups.some(({ runs }) => new Set(runs.map(({ summary }) => summary.rounds)).size > 1) && "Seeds that outlast others go on as thin lines.",
     groups.some(({ baseline }) => baseline) && "Baselines are dashed; by time and traffic they show their final score.",
+    groups.some(({ runs }) => runs.length === 1 && runs[0]?.rounds.some((round) => round.device_loss_interval)) && ERROR_BARS,
     groups.length > 1 && "Click a name to hide its line.",
     "Drag across a chart to zoom in, and double-click to zoom out.",
   ];

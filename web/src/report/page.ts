@@ -1,8 +1,9 @@
 // The report of one simulated run, or of several side by side.
 import { Chart } from "../chart";
-import { el, section, select, tiles } from "../dom";
+import { el, section, select, tiles, type Child } from "../dom";
 import { count, decimal, percent, shown, size, span } from "../format";
-import { metrics, numberAt, onDevices, privacyTile, type Metric } from "../metrics";
+import { intervalText, metrics, numberAt, onDevices, privacyTile, type Metric } from "../metrics";
+import { isStatisticsJob, statisticsOf, statisticsSections, statisticsTiles } from "../statistics/sections";
 import { curvesSection, groupLines } from "./curves";
 import { deviceClasses, split, staleness, taskFates } from "./parts";
 import { runsOf, scoredMetrics, type Group, type PageData, type Run } from "./runs";
@@ -15,7 +16,7 @@ function headline(run: Run): HTMLElement {
   const central = first(metrics(details?.top_k), 2);
   const shownMetrics = [...central, ...first(metrics(details?.top_k).map(onDevices), central.length > 0 ? 1 : 2)];
   const scores = shownMetrics.map(({ key, title, format }): [string, string, string] => {
-    return [title, shown(summary[key], format), key === "accuracy" ? `highest ${shown(summary.best_accuracy, percent)}` : ""];
+    return [title, shown(summary[key], format), key === "accuracy" ? `highest ${shown(summary.best_accuracy, percent)}` : intervalText(summary, key, format)];
   });
   const best = scoredMetrics([run]).find(({ key }) => key === summary.best_metric);
   if (best) scores.push(["Best round", shown(summary.best_round, count), `${best.title} ${shown(summary.best_value, best.format)}`]);
@@ -73,22 +74,41 @@ function fleetSection(runs: Run[]): HTMLElement {
   return section("The fleet", "", choice, grid);
 }
 
+function statisticsParts(runs: Run[], isAlone: boolean): Child[] {
+  return runs.flatMap(({ label, summary }) => {
+    const statistics = statisticsOf(summary);
+    if (!statistics) return [];
+    const [first, ...others] = statisticsSections(statistics, isAlone ? "" : label);
+    const totals = tiles([...statisticsTiles(statistics), ...privacyTile(summary)]);
+    if (isAlone) return [totals, first, ...others];
+    first?.lastElementChild?.before(totals);
+    return [first, ...others];
+  });
+}
+
+function trainingParts(data: PageData, only?: Run): Child[] {
+  const { groups } = data;
+  if (groups.length === 0) return [];
+  return only
+    ? [headline(only), curvesSection(groups), scoresSection(groups), targetSection(data), stalenessSection(groups)]
+    : [scoresSection(groups), targetSection(data), curvesSection(groups), costsSection(groups), stalenessSection(groups)];
+}
+
 export function showReport(data: PageData): void {
   const { groups } = data;
   const runs = runsOf(groups);
   const only = runs.length === 1 ? runs[0] : undefined;
   const title = only ? only.label : `${runs.length} runs compared`;
-  const grouping = groups.length < runs.length ? "Runs that differ only in their seed are shown as one." : "";
+  const trained = groups.filter((group) => !group.runs.some(({ summary }) => isStatisticsJob(summary)));
+  const grouping = trained.length < runsOf(trained).length ? "Runs that differ only in their seed are shown as one." : "";
   document.title = `${title} · Redpoll`;
   document.body.append(
     el(
       "main",
       el("header", el("p.brand", "Redpoll simulation"), el("h1", title), el("p.note", only ? outcome(only.summary) : grouping)),
       ...notices(runs),
-      ...(only
-        ? [headline(only), curvesSection(groups), scoresSection(groups), targetSection(data)]
-        : [scoresSection(groups), targetSection(data), curvesSection(groups), costsSection(groups)]),
-      stalenessSection(groups),
+      ...trainingParts({ ...data, groups: trained }, only),
+      ...statisticsParts(runs, only !== undefined),
       fleetSection(runs),
       keysSection(groups),
     ),

@@ -2,7 +2,7 @@
 import type { Line } from "../chart";
 import { el, type Child } from "../dom";
 import { decimal, percent, type Format } from "../format";
-import { numberAt, type Round } from "../metrics";
+import { barsOf, numberAt, type Round } from "../metrics";
 import { roundOf, type Run } from "./runs";
 
 export const mean = (values: number[]): number => values.reduce((sum, value) => sum + value, 0) / values.length;
@@ -45,9 +45,9 @@ export function ranked(column: Column, format: Format, lowerIsBetter: boolean, c
 
 /**
  * The mean of the rounds that all seeds have scored, in a band from the lowest seed to the highest. A seed that goes on
- * further is drawn by itself from there, since a mean of those that are left would jump.
+ * further is drawn by itself from there, since a mean of those that are left would jump. A lone run has its error bars instead.
  */
-export function meanCurve(runs: Run[], x: (round: Round) => number, key: string): Pick<Line, "points" | "band" | "tails"> {
+export function meanCurve(runs: Run[], x: (round: Round) => number, key: string): Pick<Line, "points" | "band" | "bars" | "tails"> {
   const seeds = runs.map(({ rounds }) => {
     const scored = rounds.filter((round) => numberAt(round, key) !== undefined);
     return new Map(scored.map((round) => [roundOf(round), [x(round), numberAt(round, key)] as [number, number]]));
@@ -62,6 +62,7 @@ export function meanCurve(runs: Run[], x: (round: Round) => number, key: string)
   return {
     points: at.map(({ x, ys }) => [x, mean(ys)]),
     band: runs.length > 1 ? at.map(({ x, ys }) => [x, Math.min(...ys), Math.max(...ys)]) : [],
+    bars: runs.length > 1 ? [] : barsOf(runs[0]?.rounds ?? [], x, key),
     tails: tails.filter((tail) => tail.length > 1),
   };
 }

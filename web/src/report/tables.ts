@@ -1,7 +1,7 @@
 // The tables that compare groups: their scores, their costs and their jobs' keys.
 import { el, section, table, type Child } from "../dom";
 import { count, size, span, type Format } from "../format";
-import { numberAt, privacyTile, type Round } from "../metrics";
+import { intervalText, mechanismOf, numberAt, privacyTile, type Round } from "../metrics";
 import { givenKeys } from "./parts";
 import { finalScore, nameOf, runsOf, scoredMetrics, type Group, type Run } from "./runs";
 import { cell, ranked } from "./seeds";
@@ -15,7 +15,12 @@ export function scoresSection(groups: Group[]): HTMLElement | undefined {
   const federated = groups.map(({ baseline }) => baseline === "");
   const columns = scoredMetrics(runsOf(groups)).map(({ key, title, format, lowerIsBetter }): [string, Child[]] => {
     const scores = groups.map(({ runs }) => runs.map((run) => finalScore(run, key)));
-    return [title, ranked(scores, format, lowerIsBetter ?? false, federated)];
+    const withInterval = (score: Child, row: number) => {
+      const [run, another] = groups[row]?.runs ?? [];
+      const interval = !another && intervalText(run?.rounds.at(-1) ?? {}, key, format);
+      return interval ? el("span.score", score, el("span.spread", ` ${interval}`)) : score;
+    };
+    return [title, ranked(scores, format, lowerIsBetter ?? false, federated).map(withInterval)];
   });
   if (columns.length === 0) return undefined;
   const unfinished = groups.map(({ runs }) => {
@@ -46,6 +51,7 @@ export function costsSection(groups: Group[]): HTMLElement {
   const numbers = (key: string, format: Format) =>
     groups.map(({ runs, baseline }) => (baseline && key !== "rounds" ? "–" : cell(runs.map(({ summary }) => numberAt(summary, key)), format)));
   const words = (of: (summary: Round) => string) => groups.map(({ runs }) => tally(runs.map(({ summary }) => of(summary))));
+  const mechanisms = words(mechanismOf);
   const columns: [string, Child[]][] = [
     ["Seeds", groups.map(({ runs }) => count(runs.length))],
     ["Rounds", numbers("rounds", count)],
@@ -54,6 +60,7 @@ export function costsSection(groups: Group[]): HTMLElement {
     ["Up", numbers("bytes_up", size)],
     ["Down", numbers("bytes_down", size)],
     ["Privacy", words((summary) => privacyTile(summary)[0]?.[1] ?? "none")],
+    ...(mechanisms.some(Boolean) ? [["Mechanism", mechanisms.map((one) => one || "–")] as [string, Child[]]] : []),
     ["Outcome", words(outcome)],
   ];
   return section("The whole runs", "Virtual time is how long the fleet would have taken.", byGroup(groups, columns));
