@@ -131,7 +131,8 @@ double rounded_norm(double norm, size_t count) {
 double sensitivity_of(const UploadTerms& terms, size_t count) {
   const double score = score_norm(terms.scores);
   if (terms.step > 0) return rounded_norm(std::hypot(terms.clip_norm, score) / terms.step, count);
-  const double clipped = terms.first_clip_norm > 0 ? terms.first_clip_norm * std::hypot(1, kVoteShare) : terms.clip_norm;
+  const double clipped =
+      terms.first_clip_norm > 0 ? terms.first_clip_norm * std::hypot(1, kVoteShare) : terms.clip_norm;
   const double norm = std::hypot(clipped, score) * (1 + 1e-6);
   return (norm / kDifferenceGrid.unit + std::sqrt(static_cast<double>(count)) / 2) * kFullWeight;
 }

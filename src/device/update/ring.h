@@ -27,8 +27,8 @@ int64_t max_steps(Compression compression);
 /// The bound on the norm of a vector of `count` numbers after stochastic rounding, if it was `norm` before.
 double rounded_norm(double norm, size_t count);
 
-/// The most that one private update of `count` numbers can move a sum, in the sum's units: the clip norm and any
-/// score at the largest weight, and rounding.
+/// The most that one private update of `count` numbers can move a sum, in the sum's units: the clip norm and
+/// any score at the largest weight, and rounding.
 double sensitivity_of(const UploadTerms& terms, size_t count);
 
 /// Why a masked update's changes are too large or too small for the ring, with the job key that decides it.

@@ -401,6 +401,7 @@ Status close_round(const Setup& setup, RoundWork& work, Timeline& timeline, Roun
 DeviceTask task_for(const Setup& setup, TaskKey key, std::shared_ptr<const NamedTensors> weights,
                     std::shared_ptr<const NamedTensors> own) {
   const Fleet& fleet = setup.fleet;
+  const bool scores = setup.aggregation.terms.scores.is_on() && !setup.is_canary(key.device);
   return {.task = {.seed = static_cast<uint64_t>(setup.job.seed),
                    .device = fleet.id_of(key.device),
                    .version = key.version,
@@ -413,9 +414,7 @@ DeviceTask task_for(const Setup& setup, TaskKey key, std::shared_ptr<const Named
           .device = key.device,
           // An app's executor may ask for either kind of data in any task.
           .training = setup.app ? fleet.data_of(key.device) : nullptr,
-          .held_out = (setup.app || setup.aggregation.terms.scores.is_on()) && fleet.held_out_of
-                          ? fleet.held_out_of(key.device)
-                          : nullptr};
+          .held_out = (setup.app || scores) && fleet.held_out_of ? fleet.held_out_of(key.device) : nullptr};
 }
 
 Result<RoundOutcome> run_round(const Setup& setup, Workers& workers, Timeline& timeline,
