@@ -15,8 +15,10 @@ from masking import Unmasker
 from operating import Server, xor_job
 from python_device import Does, raising
 from python_device import run as run_device
-from serving import BINARY, Device, filled, wait_for
+from serving import BINARY, Device, filled, wait_for, write_job
 from steering import ask, done, refusal, roll_back
+
+pytestmark = pytest.mark.filterwarnings("ignore:the noise")
 
 
 def points(count, seed):
@@ -26,15 +28,20 @@ def points(count, seed):
 
 USERS = {f"u{number}": points(2, number) for number in range(200)}
 HELD_OUT = points(5, 1000)
-PRIVACY = {"clip_norm": 0.5, "delta": 1e-6, "noise": "seeded", "noise_multiplier": 0.5}
 # The model stands still, so that the evaluation data gives the truth.
 STILL = {
     "model": "builtin:xor",
-    "federation": {"rounds": 42, "concurrency": 20, "server_learning_rate": 1e-9},
-    "evaluation": {"every": 3, "devices": 1},
-    "privacy": PRIVACY,
+    "federation.rounds": 42,
+    "federation.concurrency": 20,
+    "federation.server_learning_rate": 1e-9,
+    "evaluation.every": 3,
+    "evaluation.devices": 1,
+    "privacy.clip_norm": 0.5,
+    "privacy.delta": 1e-6,
+    "privacy.noise": "seeded",
+    "privacy.noise_multiplier": 0.5,
 }
-QUIET = {"privacy.noise_multiplier": 1e-4}
+QUIET = {"privacy.noise_multiplier": 1e-3}
 MECHANISMS = {
     "blt": {},
     "tree": {"privacy.mechanism": "tree"},
@@ -56,15 +63,16 @@ def scored(result):
 
 @pytest.mark.parametrize("keys", MECHANISMS.values(), ids=MECHANISMS)
 def test_error_bars_hold_the_truth_19_times_in_20(keys):
-    truth = simulate({"federation.rounds": 1}, {"u0": HELD_OUT}).metrics[0]
     hits = []
-    for seed in range(40):
-        for line in scored(simulate(keys | {"seed": seed})):
+    for seed in range(10):
+        run = simulate(keys | {"seed": seed, "federation.rounds": 168})
+        truth = run.metrics[0]
+        for line in scored(run):
             bars = ((line.device_accuracy_interval, truth.accuracy), (line.device_loss_interval, truth.loss))
             hits += [bar["low"] <= true <= bar["high"] for bar, true in bars]
     print(f"coverage {np.mean(hits):.4f} of {len(hits)}")
     # Bars that are a sixth too narrow would cover 90%, and a quarter too wide 98.6%.
-    assert len(hits) == 40 * 14 * 2
+    assert len(hits) == 10 * 56 * 2
     assert 0.925 < np.mean(hits) < 0.975
 
 
@@ -128,6 +136,15 @@ def test_a_resumed_run_keeps_the_rounds_of_an_open_score(tmp_path):
     assert [line.device_loss_interval for line in resumed] == [line.device_loss_interval for line in whole]
 
 
+def test_secret_noise_is_not_played_again_on_other_held_out_data(tmp_path):
+    secret = {"privacy.noise": "secure"}
+    simulate(secret, {"u0": HELD_OUT}, out=tmp_path, on_round=lambda line: line.round == 4 and line.stop())
+    for other in ({"u1": HELD_OUT}, {"u0": points(5, 7)}):
+        with pytest.raises(ValueError, match="the data, its scaling or the trace differs"):
+            simulate(secret, other, out=tmp_path, resume=True)
+    assert simulate(secret, {"u0": HELD_OUT}, out=tmp_path, resume=True).summary["rounds"] == 42
+
+
 def test_a_regression_needs_caps_and_keeps_to_them():
     net = torch.nn.Linear(2, 1)
     torch.nn.init.zeros_(net.weight), torch.nn.init.zeros_(net.bias)
@@ -161,7 +178,7 @@ best_metric = "device_accuracy"
 [privacy]
 clip_norm = 0.5
 delta = 1e-6
-noise_multiplier = 1e-4
+noise_multiplier = 1e-3
 max_participations = 1
 """
 
@@ -248,8 +265,8 @@ def test_real_devices_score_unless_they_cannot_or_may_not(tmp_path, protection):
 
 def test_the_command_prints_the_intervals(tmp_path):
     write_points(tmp_path / "points.csv", 1000)
-    job = STILL | {"simulation": {"data": "points.csv", "devices": 200}}
-    (tmp_path / "job.json").write_text(json.dumps(job))
-    printed = Command(BINARY, tmp_path).run("simulate", "job.json", "--out", "run").stdout
+    job = STILL | {"simulation.data": "points.csv", "simulation.devices": 200}
+    write_job(tmp_path, "".join(f"{key} = {json.dumps(value)}\n" for key, value in job.items()))
+    printed = Command(BINARY, tmp_path).text("simulate", "job.toml", "--out", "run")
     bar = json.loads((tmp_path / "run/summary.json").read_text())["device_loss_interval"]
     assert f"({bar['low']:.4f} to {bar['high']:.4f}), over 3 rounds" in printed

@@ -72,6 +72,15 @@ Status check_identity(const Tree& about, const RunIdentity& identity, int64_t fo
                  ". Undo that, or start afresh with --overwrite");
 }
 
+Status add_held_out_checksum(const Fleet& fleet, uint32_t& checksum) {
+  for (int64_t device = 0; fleet.held_out_of && device < fleet.size; ++device) {
+    const std::shared_ptr<const Dataset> examples = fleet.held_out_of(device);
+    checksum = checksum * 31 + static_cast<uint32_t>(examples ? examples->size() : 0);
+    if (examples && examples->size() > 0) RP_TRY(add_checksum(*examples, 1, checksum));
+  }
+  return {};
+}
+
 // A file whose checksum holds, and whose format is known.
 struct OpenCheckpoint {
   SafetensorsView content;
@@ -243,6 +252,9 @@ Result<RunIdentity> identity_of(const Job& job, const Setup& setup) {
                crc32_of(bytes_of(text(setup.fleet.id_of(device), " ", setup.fleet.data_of(device)->size())));
   for (const std::shared_ptr<const Dataset>& source : setup.sources)
     RP_TRY(add_checksum(*source, is_exact ? 1 : kMaxValues / values, checksum));
+  // Devices that hold none of their own examples out add their scores on the evaluation data to those sums.
+  if (is_exact && setup.aggregation.terms.scores.is_on() && held_out_share(setup.job) == 0)
+    RP_TRY(add_held_out_checksum(setup.fleet, checksum));
   return RunIdentity{.job = job,
                      .model_sha256 = weights_sha256(*setup.model),
                      .data_checksum = checksum,

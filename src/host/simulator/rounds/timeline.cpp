@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "device/update/upload.h"
+#include "host/coordinator/private_scores.h"
 #include "host/job/baseline_job.h"
 #include "host/simulator/devices/components.h"
 #include "host/simulator/devices/cost.h"
@@ -47,7 +48,8 @@ Duration at_most_a_year(double seconds) {
 Timeline::Timeline(const Setup& setup, double flops_per_example)
     : setup_(setup),
       settings_(settings_for(setup.job)),
-      coordinator_(settings_, {}, setup.layout, without_end(setup.aggregation)),
+      coordinator_(settings_, setup.job.privacy.is_on ? setup.job.evaluation : EvaluationSettings(),
+                   setup.layout, without_end(setup.aggregation)),
       store_(weights_of(*setup.model, setup.layout), setup.aggregation.summed, settings_,
              setup.aggregation.groups, setup.job.privacy.is_on && !samples()),
       key_(static_cast<uint64_t>(setup.job.seed)),
@@ -135,11 +137,15 @@ Status Timeline::close(RoundPlan& plan, const ServerHook* step) {
   const std::vector<int64_t> no_masks;
   RoundSecrets secrets{.masks = &no_masks};
   if (setup_.job.privacy.is_on) secrets.noise_seed = secret_for(setup_, "noise", store_.state().version);
-  const Decision decision = coordinator_.decide(
+  Decision decision = coordinator_.decide(
       store_, Tick{.must_close = has_set_devices(), .secrets = secrets, .step = step}, now_);
   if (decision.reply.verdict == Verdict::kFailed) return invalid(decision.changes.state.failure);
   RP_CHECK(decision.reply.verdict == Verdict::kAdvanced);
   plan.noisy_score = decision.changes.noisy_score;
+  // The coordinator does not know which round is the last.
+  if (!plan.noisy_score)
+    plan.noisy_score =
+        end_score_window(setup_.aggregation, setup_.job.evaluation, setup_.rounds(), decision.changes.state);
   plan.uploads = uploads_ - uploads_before_;
   for (const int64_t device : plan.started)
     plan.bytes_down += download_bytes_ - (downloads_ ? downloads_->fetch(device) : 0);
