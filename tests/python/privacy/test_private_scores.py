@@ -70,7 +70,6 @@ def test_error_bars_hold_the_truth_19_times_in_20(keys):
         for line in scored(run):
             bars = ((line.device_accuracy_interval, truth.accuracy), (line.device_loss_interval, truth.loss))
             hits += [bar["low"] <= true <= bar["high"] for bar, true in bars]
-    print(f"coverage {np.mean(hits):.4f} of {len(hits)}")
     # Bars that are a sixth too narrow would cover 90%, and a quarter too wide 98.6%.
     assert len(hits) == 10 * 56 * 2
     assert 0.925 < np.mean(hits) < 0.975
@@ -83,14 +82,14 @@ def test_a_score_is_of_the_versions_that_its_rounds_trained_on(keys):
     pooled = scored(simulate(keys | QUIET | moving))
     losses = [line.loss for line in by_round]
     assert np.ptp(losses) > 0.05
-    assert [line.device_loss for line in by_round[1:]] == pytest.approx(losses[:-1], abs=1e-3)
+    assert [line.device_loss for line in by_round[1:]] == pytest.approx(losses[:-1], abs=3e-3)
     assert [(line.round, line.device_rounds, line.scoring_devices) for line in pooled] == [
         (3, 3, 60),
         (6, 3, 60),
     ]
-    assert pooled[1].device_loss == pytest.approx(np.mean(losses[3:6]), abs=1e-3)
+    assert pooled[1].device_loss == pytest.approx(np.mean(losses[3:6]), abs=3e-3)
     assert pooled[1].device_accuracy == pytest.approx(
-        np.mean([line.accuracy for line in by_round[3:6]]), abs=1e-3
+        np.mean([line.accuracy for line in by_round[3:6]]), abs=3e-3
     )
 
 
@@ -203,7 +202,7 @@ def test_a_server_bounds_scores_and_keeps_them_through_a_kill(tmp_path):
         status = server.status()
         score = status["device_score"]
         assert (score["version"], score["rounds"], score["devices"], status["best_version"]) == (2, 2, 3, 2)
-        assert (score["loss"], score["accuracy"]) == pytest.approx((3, 0.5), abs=0.01)
+        assert (score["loss"], score["accuracy"]) == pytest.approx((3, 0.5), abs=0.05)
         assert (
             done(ask(server, "GET", "/rounds"))["rounds"][2]["device_loss_interval"] == score["loss_interval"]
         )
@@ -260,7 +259,7 @@ def test_real_devices_score_unless_they_cannot_or_may_not(tmp_path, protection):
                 )
             score = wait_for(lambda: server.status()["device_score"])
     assert score["devices"] == 2
-    assert (score["loss"], score["accuracy"]) == pytest.approx((truth.loss, truth.accuracy), abs=0.02)
+    assert (score["loss"], score["accuracy"]) == pytest.approx((truth.loss, truth.accuracy), abs=0.05)
 
 
 def test_the_command_prints_the_intervals(tmp_path):

@@ -36,7 +36,8 @@ function frequencies({ categories, other }: CategoryColumn): Child[] {
   const longest = longestOf(categories.map(({ count }) => count));
   const row = (one: (typeof categories)[number]) => {
     const [estimate, format] = one.share ? [one.share, share] : [one.count, whole];
-    const number = el("span", format(estimate.value), el("span.spread", ` ${intervalOf(estimate, format)}`));
+    const interval = intervalOf(estimate, format);
+    const number = el("span", format(estimate.value), interval && el("span.spread", ` (${interval})`));
     return el("div.frequency", el("span", one.name), number, bar("div", one.count, longest, inWords(one.count, whole)));
   };
   const sorted = [...categories].sort((a, b) => b.count.value - a.count.value);

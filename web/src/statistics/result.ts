@@ -46,7 +46,7 @@ export interface Statistics {
 }
 
 export const whole: Format = (value) => (Math.round(value) || 0).toLocaleString("en");
-export const share: Format = (fraction) => percent(Math.round(1000 * fraction) / 1000 || 0);
+export const share: Format = (fraction) => percent(fraction < 1e-6 ? 0 : Number(fraction.toPrecision(fraction < 0.1 ? 2 : 3)));
 
 const MAX_DATE = 8.64e12; // seconds
 const DAY = 86_400;
@@ -59,8 +59,9 @@ export function valueFormat({ kind, bounds: [low, high] }: NumberColumn): Format
   }
   const decimals = 3 - Math.floor(Math.log10(high - low || 1));
   if (decimals > 8 || decimals < -9) return (value) => value.toExponential(3);
-  const digits = new Intl.NumberFormat("en", { maximumFractionDigits: Math.max(0, decimals) });
-  return (value) => digits.format(value).replace(/^-0$/, "0");
+  // A value that is small beside the bounds gets one digit more.
+  const digitsFor = (value: number) => Math.max(0, decimals + (Math.abs(value) < (high - low) / 100 ? 1 : 0));
+  return (value) => value.toLocaleString("en", { maximumFractionDigits: digitsFor(value) }).replace(/^-0$/, "0");
 }
 
 export const deviationFormat = (column: NumberColumn): Format => (column.kind === "time" ? span : valueFormat(column));
