@@ -16,10 +16,11 @@ namespace {
 // Four times the squared error of always predicting a standardised target's mean.
 constexpr double kUsualMaxLoss = 4;
 
-// Guessing among n classes has a loss of ln n.
+// Guessing among n classes has a loss of ln n. A whole number is the same on a server as where the job was
+// signed.
 std::optional<double> default_max_loss(const Model& model, const Labels& labels) {
   if (labels.is_classifier())
-    return std::max(kUsualMaxLoss, 2 * std::log(static_cast<double>(labels.classes.value_or(2))));
+    return std::max(kUsualMaxLoss, std::ceil(2 * std::log(static_cast<double>(labels.classes.value_or(2)))));
   return model.data.target_scale.deviation.empty() ? std::nullopt : std::optional(kUsualMaxLoss);
 }
 

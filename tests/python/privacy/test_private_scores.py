@@ -241,7 +241,7 @@ def test_real_devices_score_unless_they_cannot_or_may_not(tmp_path, protection):
     with Unmasker(tmp_path) as unmasker:
         more = SERVED + ("" if protection == "plain" else unmasker.table())
         more += '[compression]\nupload = "int8"\nrange = 0.04' if protection == "masked int8" else ""
-        pinned = {} if protection == "plain" else {"unmasker_key": unmasker.key}
+        pinned = {} if protection == "plain" else {"unmasker_key": unmasker.key, "min_noise": 1e-3}
         apps = [
             {"data": USERS["u0"], "held_out": HELD_OUT},
             {"data": USERS["u1"], "held_out": HELD_OUT} | pinned,

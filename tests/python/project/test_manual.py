@@ -395,7 +395,7 @@ def test_a_simulation_runs_on_ranks(code, terminal, job):
     jobs=["[simulation]", "[devices.require]"],
     browser=["origins"],
     device=["MyApp.Clip", "transforms"],
-    evaluation=["[evaluation]"],
+    evaluation=["best_metric = ", "[privacy]"],
     fleets=["[[simulation.fleet]]"],
     personalisation=["private ="],
     protocol=["[flare]"],
