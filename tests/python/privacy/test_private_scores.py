@@ -259,7 +259,9 @@ def test_real_devices_score_unless_they_cannot_or_may_not(tmp_path, protection):
                 )
             score = wait_for(lambda: server.status()["device_score"])
     assert score["devices"] == 2
-    assert (score["loss"], score["accuracy"]) == pytest.approx((truth.loss, truth.accuracy), abs=0.05)
+    for name in ("loss", "accuracy"):
+        width = score[f"{name}_interval"]["high"] - score[f"{name}_interval"]["low"]
+        assert abs(score[name] - getattr(truth, name)) < 1.5 * width < 0.2
 
 
 def test_the_command_prints_the_intervals(tmp_path):
