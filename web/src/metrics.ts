@@ -98,6 +98,7 @@ export function mechanismOf(summary: Round): string {
   const privacy = (summary.privacy ?? {}) as Round;
   if ("statistics" in summary) return "";
   if (privacy.sampling === "poisson") return "Poisson sampling";
+  if (numberAt(summary, "privacy.blt.decays.length") === 0) return "independent noise";
   // Earlier releases name no mechanism, and had only the tree.
   return MECHANISMS[String(privacy.mechanism ?? (typeof privacy.tree_height === "number" ? "tree" : ""))] ?? "";
 }
