@@ -276,7 +276,10 @@ Result<Report> check_command(const CheckOptions& options) {
   RP_TRY(as_simulated(job));
   Setup setup = RP_TRY(set_up(job, {}, FleetNeed::kOptional));
   RP_TRY(check_custom_metrics(job, {}, !setup.evaluation.empty()));
-  if (is_for_serving(job)) RP_TRY(package_job(job));
+  Job unsigned_job = job;  // a job is checked before it is signed
+  unsigned_job.serving.signature.clear();
+  unsigned_job.origins.erase("devices.signature");
+  if (is_for_serving(job)) RP_TRY(package_job(unsigned_job));
   RP_TRY(check_can_assemble(setup));
   if (runs_components(setup)) RP_TRY(try_components(setup).within("a trial of the job's components"));
   RP_TRY(add_advice(setup));

@@ -85,6 +85,7 @@ def test_bad_input_to_sign_is_refused_with_its_cause(tmp_path, operator):
         ("job", "publish", "job", "--version", 0, "--days", 3): "need --sign-key",
     }.items():
         operator.refuses(*arguments, saying=[saying])
+    operator.text("check", "job.toml")  # which needs no signature
     xor_job(tmp_path)
     operator.refuses(*SIGN, saying=['add signature = "job.sig"'])
     assert not list(tmp_path.glob("*.sig"))
