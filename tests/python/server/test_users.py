@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import time
 
@@ -9,9 +10,9 @@ import numpy as np
 import pytest
 
 import operating
-from cluster import RoundRobin, replicas
+from cluster import Postgres, Replica, RoundRobin, replicas
 from flare_clients import PythonClient
-from masking import Unmasker, masked_body, send_packed
+from masking import Unmasker, mask_of, masked_body, seal, send_packed, with_checksum
 from operating import Operator, xor_job
 from provider import Provider, enrol
 from serving import Device, Server, filled, update_file, wait_for
@@ -209,3 +210,25 @@ def test_an_upload_that_began_before_its_token_expired_counts(tmp_path):
             link.sendall(body[9:])
             assert b" 200 " in link.makefile("rb").readline()
         assert server.status()["updates"] == 1
+
+
+@pytest.mark.parametrize("on_postgres", [False, True])
+def test_a_device_that_changes_its_user_is_not_in_a_noisy_sum_twice(tmp_path, on_postgres):
+    with Unmasker(tmp_path) as unmasker, contextlib.ExitStack() as stack:
+        job = job_with_users(tmp_path, f"{PRIVATE}\n{unmasker.table(threshold=2)}", concurrency=2)
+        server = unmasker.server(tmp_path, job)
+        if on_postgres:
+            server = Replica(tmp_path, stack.enter_context(Postgres()).url(), *server.arguments)
+        with server:
+
+            def status_of_upload(device):
+                task = device.task()
+                terms, seed = task["config"]["upload"]["masking"], os.urandom(32)
+                zeros = seal(seed, terms, task["id"], device.name) + mask_of(seed, terms).tobytes()
+                return send_packed(device, task, with_checksum(zeros)).status
+
+            assert status_of_upload(device_of(server, "ann", "phone")) == 200
+            server.job("reinstate", "job", "phone")
+            assert status_of_upload(device_of(server, "bob", "phone")) == 422
+            assert status_of_upload(device_of(server, "cy", "tablet")) == 200
+            wait_for(lambda: server.status()["version"] == 1)

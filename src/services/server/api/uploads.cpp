@@ -82,8 +82,13 @@ Result<Answer> try_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Ma
   // What is too late for a synchronous round is surplus, and need not wait for a strategy to hear so.
   if (awaits_update(task, sent.device) && !upload.fault && !job.waits_for_strategy()) {
     if (job.outages().unmasker_trouble() || progress.waits == kMaxWaits) return try_again();
-    if (terms.masking.is_vouched())
-      append_bytes(update.sealed_seed, pseudonym_of(terms.masking.job_id, sent.device));
+    if (terms.masking.is_vouched()) {
+      const std::string pseudonym = pseudonym_of(terms.masking.job_id, sent.device);
+      append_bytes(update.sealed_seed, pseudonym);
+      // The unmasker would never release such a sum.
+      if (progress.objection && !job.state().is_sealed && job.store().has_seed_from(pseudonym))
+        progress.objection = "this device is in the round's sum already";
+    }
     if (!progress.objection) return check_seed(jobs, job, sent, terms.masking, update.sealed_seed);
     if (!progress.objection->empty()) {
       upload.fault = UpdateFault{FaultKind::kMisshapen, *progress.objection};

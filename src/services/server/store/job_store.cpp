@@ -182,6 +182,13 @@ std::vector<unmasker::SealedSeed> JobStore::sealed_seeds() const {
   return seeds;
 }
 
+bool JobStore::has_seed_from(std::string_view pseudonym) const {
+  static_assert(kSealedSeedBytes == 112, "the pseudonym follows the sealed seed");
+  return counts_users_ &&
+         database_.read_integer("SELECT 1 FROM seeds WHERE job = ? AND substr(sealed, 113) = ?",
+                                {job_, bytes_of(pseudonym)}) != 0;
+}
+
 ServerState JobStore::server_state() const {
   std::optional<Bytes> stored = read_blob(database_, {job_, BlobKind::kMoments}, summary_.moments_crc32);
   if (!stored) damage_.stop_work("the optimiser's moments fail their checksum");

@@ -110,6 +110,8 @@ class JobStore final : public Store {
   const std::string& sealed_noise_seed() const { return summary_.sealed_noise_seed; }
   /// The seeds of the masked updates in the open round's sum.
   std::vector<unmasker::SealedSeed> sealed_seeds() const;
+  /// Whether one of those came from the device with this pseudonym, when it was another user's.
+  bool has_seed_from(std::string_view pseudonym) const;
 
   /// They go with the end of their task, or of the job.
   PartRows parts() const { return {database_, job_}; }
