@@ -210,6 +210,16 @@ def test_a_private_job_stays_signed_through_its_rounds_and_more_of_them(tmp_path
         assert server.status()["rounds"] == 3
 
 
+def test_a_private_job_that_scores_is_never_asked_for_a_score_in_the_clear(tmp_path, owner):
+    job = signed_job(tmp_path, f"{PRIVATE}[evaluation]\ndevices = 100\nevery = 1")
+    with Server(tmp_path, job) as server, tampered(server) as relay:
+        assert try_task(tmp_path, relay.url, owner, can_evaluate=True) is None
+        relay.offer = lambda task: task.update(name="evaluate")
+        assert "no task 'evaluate'" in try_task(tmp_path, relay.url, owner, can_evaluate=True)
+        relay.offer = lambda task: task["config"]["upload"]["scores"].update(max_loss=1e9)
+        assert "'config.upload.scores.max_loss'" in try_task(tmp_path, relay.url, owner)
+
+
 def test_a_statistics_job_is_signed_with_its_columns_and_bins(tmp_path, owner):
     keys = {"name": "job", "data": {"features": ["a"]}, "statistics": {"bounds": {"a": [0, 1]}}}
     keys |= {"federation": {"updates_per_round": 10}, "devices": {"access": "open", "signature": "job.sig"}}
