@@ -677,7 +677,7 @@ def unknown_in(arguments):
 @pytest.mark.parametrize("page", PAGES)
 def test_commands_and_flags_are_those_of_help(page):
     spans = [token.content for token in tokens(page) if token.type == "code_inline"]
-    spans = [span for span in spans if not span.startswith("redpoll mask 1")]  # a text that is hashed
+    spans = [span for span in spans if not span.startswith("redpoll mask ")]  # a text that is hashed
     text = "\n".join([*blocks(page, "sh"), *blocks(page, "ini"), *spans]).replace("\\\n", "")
     # Where a command can stand: `redpoll` is also the name of a user, a database and a package.
     for line in re.findall(
