@@ -26,8 +26,18 @@ Result<Tree> statement_by(const OwnerKey& key, const Tree& reply) {
                  "its file to `redpoll job set --signature`");
 }
 
-Status check_same_weights(ByteView weights, const std::string& path) {
+std::string columns_as_json(const DataDescription& data) {
+  return to_json(tree_of(DataDescription{.features = data.features, .labels = data.labels}));
+}
+
+// An offer's columns take the place of the program's, with their order, categories and fill values.
+Status check_same_model(ByteView weights, const Tree& offer, const std::string& path) {
   const Model model = RP_TRY(load_model(path, 0));
+  const Tree* columns = tree_at(offer, "config").find("columns");
+  if (columns != nullptr &&
+      columns_as_json(RP_TRY(description_from(*columns).within("the server's columns"))) !=
+          columns_as_json(model.data))
+    return invalid(path, ": the server's version reads other columns, so it is not signed");
   for (const NamedTensor& offered : RP_TRY(read_safetensors(weights))) {
     const auto own = std::ranges::find(model.state, offered.name, &StateTensor::name);
     if (own == model.state.end() || own->value.shape() != offered.tensor.shape() ||
@@ -62,7 +72,7 @@ Result<SignedVersion> sign_version(AdminClient& client, const std::string& id, c
   RP_TRY(client.send({.path = text(versions, done.version, "?format=offered"),
                       .stall_timeout = kWeightsTimeout,
                       .sink = [&](ByteView part) { append_bytes(weights, part); }}));
-  if (!options.checked.empty()) RP_TRY(check_same_weights(weights, options.checked));
+  if (!options.checked.empty()) RP_TRY(check_same_model(weights, offer, options.checked));
   const std::string hash = sha256_of_pieces({{weights}});
   const int64_t expires = expiry_after(options.days.value_or(kDefaultSignatureDays));
   for (const OwnerKey& key : keys) {

@@ -181,17 +181,22 @@ Result<int64_t> available_of(const Job& job, const FleetQuestion& question) {
 
 }  // namespace
 
-Result<Advice> advise(Job job, const Model* model, const FleetQuestion& question) {
+Result<Job> with_advised_budget(Job job, const FleetQuestion& question) {
   if (job.statistics.is_on) return invalid("a job with [statistics] has no rounds to trade against noise");
-  const PrivacySettings given = job.privacy;
-  Advice advice{.devices = question.devices, .available = RP_TRY(available_of(job, question))};
-  Tree::Table keys = budget_keys(job, question);
-  RP_TRY(set_keys(job, keys));
+  RP_TRY(set_keys(job, budget_keys(job, question)));
   if (job.federation.rounds > kMaxPrivateRounds)
     return invalid("a private job has at most ", kMaxPrivateRounds, " rounds");
   job.privacy.is_on = true;
   job.privacy.noise_multiplier.reset();
   job.origins.erase("privacy.noise_multiplier");
+  return job;
+}
+
+Result<Advice> advise(Job job, const Model* model, const FleetQuestion& question) {
+  const PrivacySettings given = job.privacy;
+  Advice advice{.devices = question.devices, .available = RP_TRY(available_of(job, question))};
+  Tree::Table keys = budget_keys(job, question);
+  job = RP_TRY(with_advised_budget(job, question));
 
   const int64_t most = question.participations.value_or(kDefaultParticipations);
   advice.choices = RP_TRY(largest_choices(job, model, advice.available, most));

@@ -41,6 +41,10 @@ struct Advice {
   std::vector<std::string> notes;
 };
 
+/// The job as a private one, with the budget that is asked about. A model that is prepared for it counts the
+/// spend of its `data.statistics`.
+Result<Job> with_advised_budget(Job job, const FleetQuestion& question);
+
 /// It recommends the job's rounds, with the fewest participations and then the smallest rounds whose noise is
 /// slight; or else the least noise. The job needs no `[privacy]`. `model` may be null.
 Result<Advice> advise(Job job, const Model* model, const FleetQuestion& question);

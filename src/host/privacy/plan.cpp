@@ -248,9 +248,12 @@ std::vector<std::string> assumptions_of(const PrivacyPlan& plan, const Job& job)
         text("Each device joins each round by a secret chance of ", plan.sampling_rate,
              ". Only a simulation can arrange that, so this figure does not carry over to a real server."));
   } else {
-    sentences.push_back(text("No sampling is claimed. The server lets a device into at most ",
-                             plan.limits.max_rounds, " rounds, at least ", plan.limits.separation,
-                             " apart, and knows it by its id."));
+    const int64_t most = plan.limits.max_rounds;
+    sentences.push_back(
+        text("No sampling is claimed. The server lets a device into ",
+             most == 1 ? "one round"
+                       : text("at most ", most, " rounds, at least ", plan.limits.separation, " apart"),
+             ", and knows it by its id."));
     const PrivacySettings& given = plan.settings;
     if (!job.simulation.data.empty() && stated_devices(job) == 0 && plan.limits.max_rounds > 1 &&
         !given.min_separation)
@@ -272,8 +275,9 @@ std::vector<std::string> assumptions_of(const PrivacyPlan& plan, const Job& job)
   if (job.federation.weighting == Weighting::kExamples && !job.has("federation.weight_cap"))
     sentences.emplace_back("Updates weigh the same, since federation.weight_cap is not given.");
   if (!plan.earlier.empty())
-    sentences.push_back(
-        text("It includes the epsilon of ", plan.epsilon_after(0), " that the starting model had spent."));
+    sentences.push_back(text("It includes the epsilon of ", plan.epsilon_after(0),
+                             " that the starting model ",
+                             job.data_statistics.empty() ? "" : "and data.statistics ", "had spent."));
   sentences.emplace_back(
       "It does not cover first weights that have no privacy stamp, the evaluation data, or the choice among "
       "several runs.");

@@ -1,5 +1,6 @@
 #include "host/privacy/spend.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "device/formats/crc32.h"
@@ -29,6 +30,20 @@ Result<std::vector<Mechanism>> mechanisms_in(const Tree& spend) {
          .source = source != nullptr ? *source : text(stamp, "/", mechanisms.size())});
   }
   return mechanisms;
+}
+
+bool include_mechanism(std::vector<Mechanism>& all, const Mechanism& one) {
+  const auto same = std::ranges::find(all, one.source, &Mechanism::source);
+  if (same == all.end()) {
+    all.push_back(one);
+    return true;
+  }
+  const bool grows = one.times > same->times || one.sampling_rate > same->sampling_rate ||
+                     one.noise_multiplier < same->noise_multiplier;
+  same->times = std::max(same->times, one.times);
+  same->sampling_rate = std::max(same->sampling_rate, one.sampling_rate);
+  same->noise_multiplier = std::min(same->noise_multiplier, one.noise_multiplier);
+  return grows;
 }
 
 }  // namespace redpoll

@@ -28,14 +28,7 @@ Status count_spend(const Job& job, const KnownStatistics& known, Model& model) {
                    "[privacy]");
   }
   std::vector<Mechanism> spent = RP_TRY(mechanisms_in(RP_TRY(stamped_spend(model))));
-  for (const Mechanism& one : known.mechanisms) {
-    const auto same = std::ranges::find(spent, one.source, &Mechanism::source);
-    if (same == spent.end()) {
-      spent.push_back(one);
-    } else if (same->times < one.times) {
-      *same = one;
-    }
-  }
+  for (const Mechanism& one : known.mechanisms) include_mechanism(spent, one);
   stamp_privacy(model, stamp_of(spent, job.privacy.delta));
   return {};
 }

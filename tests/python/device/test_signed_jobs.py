@@ -446,6 +446,21 @@ class TestModels:
         assert "differs in 'weights'" in refusal.json["error"]["message"]
         assert server.status()["published"]["version"] == 1
 
+    def test_the_owner_signs_no_other_columns_than_were_checked(self, tmp_path, server, owner):
+        def columns(*names):
+            return {"features": [{"name": name, "kind": "number"} for name in names], "labels": ["y"]}
+
+        proposer = Device(server, "proposer")
+        assert proposer.request("POST", f"{proposer.base}/columns", columns("a", "b")).status == 200
+        server.job("download", "job", "--version", 1, "--out", tmp_path / "tried.redpoll")
+        given = {"sign_key": tmp_path / "owner.key", "checked": tmp_path / "tried.redpoll"}
+        with tampered(server) as relay:
+            admin = redpoll.Admin(relay.url, token=server.admin_token)
+            assert admin.publish("job", 1, **given).version == 1
+            relay.offer = lambda model: model["config"].update(columns=columns("b", "a"))
+            with pytest.raises(ValueError, match="reads other columns"):
+                admin.publish("job", 1, **given)
+
     def test_the_owner_signs_no_other_version_or_source_than_was_asked_for(self, tmp_path, server):
         with tampered(server) as relay:
             admin = redpoll.Admin(relay.url, token=server.admin_token)

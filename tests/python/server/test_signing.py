@@ -201,6 +201,16 @@ def test_the_refusal_of_a_private_job_after_another_says_how_to_sign_it(tmp_path
     assert days_left(server) == [200]
 
 
+def test_the_status_says_that_a_final_version_waits_for_its_signature(tmp_path, server, operator):
+    xor_job(tmp_path, devices=SIGNED, rounds=1, concurrency=1)
+    operator.text(*SIGN)
+    operator.text("job", "submit", "job.toml")
+    assert trains(server.url, operator.key)
+    assert "do not take the published version 1" in operator.text("job", "status", "job", "--wait")
+    operator.text("job", "publish", "job", "--version", 1, "--sign-key", "owner.key")
+    assert server.status()["explanation"] == "The job has finished its 1 round."
+
+
 class Counting(redpoll.Strategy):
     def extras(self, weights):
         return {"count": np.zeros(1, np.float32)}

@@ -18,7 +18,7 @@ from manual import Terminal, block
 from masking import Unmasker
 from measuring import BOUNDS, CITIES, MEASURE, column, customers, values, weights_of
 from redpoll import device
-from serving import ADMIN_TOKEN, BINARY, Server, wait_for
+from serving import ADMIN_TOKEN, BINARY, Device, Server, wait_for
 
 DEVICES = 12
 TABLE = customers(DEVICES, 1200)
@@ -142,6 +142,23 @@ def test_a_running_job_keeps_its_terms_and_its_sums_through_a_kill(tmp_path):
     assert result == redpoll.simulate(MEASURE, data=TABLE).statistics
     assert values(column(result, "city")["categories"], "count") == list(TABLE["city"].value_counts()[CITIES])
     assert f"{TABLE['income'].clip(*BOUNDS['income']).mean():.0f}" in shown.stdout
+
+
+def test_devices_are_never_given_the_result(tmp_path):
+    keys = SERVED | {"federation.updates_per_round": 2, "federation.min_updates": 2}
+    with Server(tmp_path, job_file(keys)) as server:
+        admin = redpoll.Admin(server.url, token=ADMIN_TOKEN)
+        for user in range(2):
+            in_python(server.url, "measure", user)
+        status = admin.status("measure", wait=True)
+        assert (status.statistics["devices"], status.details["published"]["version"]) == (2, None)
+        onlooker = Device(server, "onlooker", job="measure")
+        assert onlooker.check_in(wants_final=True).json.get("final") is None
+        assert device.fetch(server.url, "measure", state=False) is None
+        for path in ("1", "1?exact=true", "1/since/0"):
+            assert onlooker.request("GET", f"{onlooker.base}/weights/{path}").status == 404
+        with pytest.raises(ValueError, match="no model to publish"):
+            admin.publish("measure", 1)
 
 
 def test_python_serves_it_and_an_app_that_would_clip_declines():

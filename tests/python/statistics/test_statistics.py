@@ -199,6 +199,8 @@ def test_the_command_prints_the_result_and_writes_it(tmp_path):
     written = json.loads((tmp_path / "run" / "statistics.json").read_text())
     assert written == measure(table)
     assert written == command.json("simulate", "job.json", "--out", "run", "--resume")["statistics"]
+    swept = command.run("sweep", "job.json", "--out", "sweep", "--seeds", 2)
+    assert (swept.returncode, "warning" in swept.stderr) == (0, False)
 
 
 @pytest.mark.parametrize(

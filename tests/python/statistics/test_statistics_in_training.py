@@ -152,6 +152,35 @@ def test_the_statistics_epsilon_counts_once(classifier):
         redpoll.simulate(PRIVATE | PRIVACY, model=classifier, data=TABLE)
 
 
+def test_a_recommendation_for_a_plain_job_counts_its_statistics(classifier):
+    measure(**PRIVACY)
+    plain, private = (
+        redpoll.privacy(job, model=classifier, devices=300, epsilon=3, delta=1e-6) for job in (TRAIN, PRIVATE)
+    )
+    assert plain["noise_multiplier"] == pytest.approx(private["noise_multiplier"], 0.05)
+    assert any("data.statistics had spent" in sentence for sentence in plain["assumptions"])
+    with pytest.raises(ValueError, match="already spent"):
+        redpoll.privacy(TRAIN, model=classifier, devices=300, epsilon=1)
+    measure("exact")
+    with pytest.raises(ValueError, match="have no noise"):
+        redpoll.privacy(TRAIN | {"data.statistics": "exact"}, model=classifier, devices=300)
+
+
+def test_a_signer_is_not_talked_out_of_the_statistics_spend(classifier):
+    (spent,) = measure(**PRIVACY)["privacy"]["mechanisms"]
+    redpoll.make_owner_key("owner.key")
+    job = PRIVATE | {"name": "job", "devices.signature": "job.sig", "privacy.max_participations": 1}
+
+    def guarantee(**claimed):
+        given = {"spent": json.dumps({"mechanisms": [spent | claimed]})} if claimed else {}
+        redpoll.sign(job, "owner.key", model=classifier, **given)
+        return json.loads(Path("job.sig").read_text().split(" ", 2)[2])["terms"]["config"]["guarantee"]
+
+    assert guarantee(noise_multiplier=1000) == guarantee() != guarantee(times=2)
+    assert guarantee(noise_multiplier=1000, times=2) == guarantee(times=2)
+    assert guarantee(sampling_rate=0.001, times=2) == guarantee(times=2)
+
+
 @pytest.mark.parametrize(
     ("measured", "trained", "saying"),
     [

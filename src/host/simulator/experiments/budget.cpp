@@ -25,7 +25,8 @@ Result<PrivacyPlan> plan_of_job(const Job& job, std::optional<Model> model) {
 
 Result<JobBudget> advised_budget(const Job& job, std::optional<Model> given, const FleetQuestion& question) {
   std::shared_ptr<const Model> model;
-  if (given || !job.model.empty()) model = RP_TRY(prepare_model(job, std::move(given)));
+  if (given || !job.model.empty())
+    model = RP_TRY(prepare_model(RP_TRY(with_advised_budget(job, question)), std::move(given)));
   Advice advice = RP_TRY(advise(job, model.get(), question));
   PrivacyPlan plan =
       RP_TRY(model ? plan_without_data(advice.job, *model) : plan_privacy(advice.job, nullptr, 0));

@@ -96,7 +96,7 @@ class Sweeper {
     const auto has_fixed_start = [&](const GridPoint& point) {
       const Job& job = point.job;
       const bool is_drawn = job.model.starts_with("builtin:") && !options_.shared.given.model;
-      return !is_drawn && !job.has("redraw_weights") && job.initial_weights.empty();
+      return !is_drawn && !job.statistics.is_on && !job.has("redraw_weights") && job.initial_weights.empty();
     };
     if (plan.seeds.size() > 1 && std::ranges::any_of(sweep_.points, has_fixed_start)) {
       sweep_.warnings.emplace_back(

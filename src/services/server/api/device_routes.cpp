@@ -210,7 +210,17 @@ Result<Answer> get_base(const DeviceCall& call) {
   return download(call, owned_by(package.model, base_pieces(*package.model)), package.definition.base_sha256);
 }
 
+// A statistics job's later version holds its result, which is for its operator alone.
+bool asks_for_statistics(const DeviceCall& call) {
+  return call.job.job().statistics.is_on && call.number() != 0;
+}
+
+Answer refusal_of_statistics() {
+  return Answer::at_once(http::refusal(404, "no_such_version", "devices are not given a job's statistics"));
+}
+
 Result<Answer> get_weights(const DeviceCall& call) {
+  if (asks_for_statistics(call)) return refusal_of_statistics();
   const bool is_exact = call.request.argument("exact") == "true";
   const Result<WeightsFile> file =
       is_exact ? call.job.weights_file(call.number()) : call.job.offered_file(call.number());
@@ -219,6 +229,7 @@ Result<Answer> get_weights(const DeviceCall& call) {
 }
 
 Result<Answer> get_changes(const DeviceCall& call) {
+  if (asks_for_statistics(call)) return refusal_of_statistics();
   const std::shared_ptr<const JobAssets> assets = RP_TRY(call.job.assets());
   const std::optional<ChangesFile> changes =
       call.job.changes_file(*assets, call.number(), http::parse_integer(call.parameters[2]).value_or(-1));

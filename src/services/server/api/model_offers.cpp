@@ -41,7 +41,7 @@ Result<protocol::ModelOffer> offer_of_version(ServedJob& job, int64_t version) {
 }
 
 std::optional<protocol::ModelOffer> final_offer(ServedJob& job) {
-  if (job.state().phase != Phase::kFinished) return std::nullopt;
+  if (job.state().phase != Phase::kFinished || job.job().statistics.is_on) return std::nullopt;
   Result<protocol::ModelOffer> offer = offer_of_version(job, job.state().version);
   return offer.ok() ? std::optional(std::move(*offer)) : std::nullopt;
 }
@@ -50,6 +50,7 @@ Result<protocol::Published> published_for(ServedJob& job, const std::string& dev
                                           std::string_view held_tag) {
   const Publication publication = RP_TRY(publication_of(job.store()));
   protocol::Published published{.job_id = job.record().id};
+  if (job.job().statistics.is_on) return published;
   published.is_candidate = publication.has_candidate_for(job.record().id, device);
   const std::optional<int64_t> version =
       published.is_candidate ? publication.candidate->version : publication.version();

@@ -215,6 +215,14 @@ std::string signatures_of_version(const JobStore& store, int64_t version) {
   return store.note(note_of_version(version)).value_or("");
 }
 
+bool lacks_signature(ServedJob& job, int64_t version, Time now) {
+  if (job.registration().definition().signatures.empty()) return false;
+  const Result<std::vector<Signature>> held =
+      read_signatures(Subject::kModel, signatures_of_version(job.store(), version));
+  // The first expires last.
+  return !held.ok() || held->empty() || has_expired(held->front(), now);
+}
+
 void put_signatures_of_version(const Transaction& transaction, JobStore& store, int64_t version,
                                const std::string& lines) {
   store.put_note(transaction, note_of_version(version), lines);

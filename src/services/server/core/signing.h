@@ -53,6 +53,8 @@ Result<std::string> signatures_after_change(ServedJob& job, const Job& wanted, s
 std::string signatures_of_version(const JobStore& store, int64_t version);
 void put_signatures_of_version(const Transaction& transaction, JobStore& store, int64_t version,
                                const std::string& lines);
+/// Whether the job is signed, but this version has no signature that still holds.
+bool lacks_signature(ServedJob& job, int64_t version, Time now);
 
 /// For a status: each key, with when its signature expires.
 Tree::List view_of_signatures(protocol::Subject subject, std::string_view lines);

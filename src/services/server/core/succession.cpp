@@ -74,14 +74,6 @@ Result<std::map<int64_t, EarlierSpend>> earlier_spends(Lanes& lanes, const JobDe
   return spends;
 }
 
-// Whether `all` has grown.
-bool include_mechanism(std::vector<Mechanism>& all, const Mechanism& one) {
-  const auto same = std::ranges::find(all, one.source, &Mechanism::source);
-  if (same != all.end() && same->times >= one.times) return false;
-  (same != all.end() ? *same : all.emplace_back()) = one;
-  return true;
-}
-
 // Gives what a signer needs to know of that; nothing if the package has not changed.
 Result<std::string> count_earlier_jobs(JobPackage& package, Lanes& lanes) {
   const Job& job = package.definition.job;

@@ -4,6 +4,8 @@
 #include "host/job/access_keys.h"
 #include "services/server/api/admin/job_views.h"
 #include "services/server/core/funnel.h"
+#include "services/server/core/publication.h"
+#include "services/server/core/signing.h"
 
 namespace redpoll::admin {
 namespace {
@@ -399,6 +401,24 @@ std::optional<Diagnosis> diagnose_step(ServedJob& job, const Jobs& jobs, Time no
                         " for `aggregate` of the strategy ", name, "; no deadline passes meanwhile.")};
 }
 
+std::string how_it_finished(ServedJob& job) {
+  const int64_t closed = job.closed_rounds();
+  const std::string rounds = count_with_noun(closed, "round");
+  if (closed >= job.job().federation.rounds) return text("The job has finished its ", rounds, ".");
+  return closed == job.planned_rounds()
+             ? text("The job finished after ", rounds, ", as one more would pass its privacy budget.")
+             : text("The job reached its target, and finished after ", rounds, ".");
+}
+
+// A job publishes its final version unasked, which nobody has signed; and a signature expires.
+std::string note_on_unsigned_model(ServedJob& job, Time now) {
+  const Result<Publication> publication = publication_of(job.store());
+  const std::optional<int64_t> version = publication.ok() ? publication->version() : std::nullopt;
+  if (!version || job.job().statistics.is_on || !lacks_signature(job, *version, now)) return "";
+  return text(" Apps that pin its key do not take the published version ", *version,
+              " until you sign that, with `redpoll job publish --sign-key`.");
+}
+
 }  // namespace
 
 Diagnosis diagnose(ServedJob& job, const Jobs& jobs, Time now) {
@@ -406,13 +426,7 @@ Diagnosis diagnose(ServedJob& job, const Jobs& jobs, Time now) {
   const int64_t closed = job.closed_rounds();
   const std::string rounds = count_with_noun(closed, "round");
   switch (state.phase) {
-    case Phase::kFinished:
-      if (closed == job.planned_rounds() && closed < job.job().federation.rounds)
-        return {"finished",
-                text("The job finished after ", rounds, ", as one more would pass its privacy budget.")};
-      return {"finished", closed < job.job().federation.rounds
-                              ? text("The job reached its target, and finished after ", rounds, ".")
-                              : text("The job has finished its ", rounds, ".")};
+    case Phase::kFinished: return {"finished", how_it_finished(job) + note_on_unsigned_model(job, now)};
     case Phase::kCancelled: return {"cancelled", text("The job was cancelled after ", rounds, ".")};
     case Phase::kGaveUp:
       return {"gave_up",

@@ -25,9 +25,9 @@ std::optional<Score> score_of(const JobStore& store, std::optional<int64_t> vers
   return round ? round->score : std::nullopt;
 }
 
-Tree view_of_published(const JobStore& store) {
-  const Result<Publication> publication = publication_of(store);
-  return (publication.ok() ? *publication : Publication()).view();
+Tree view_of_published(ServedJob& job) {
+  const Result<Publication> publication = publication_of(job.store());
+  return (publication.ok() && !job.job().statistics.is_on ? *publication : Publication()).view();
 }
 
 Tree seconds_left(ServedJob& job) {
@@ -176,7 +176,7 @@ Tree::Table summary_of(ServedJob& job, const Jobs& jobs, Time now) {
                    {"privacy", job.privacy() ? Tree(spend_of(*job.privacy(), job.closed_rounds())) : Tree()},
                    {"scored_version", store.last_scored_version()},
                    {"best_version", store.best_version()},
-                   {"published", view_of_published(store)},
+                   {"published", view_of_published(job)},
                    {"bytes_up", store.bytes_up()},
                    {"bytes_down", store.bytes_down()}};
   std::ranges::move(view_of_best(job.job(), store.metrics_at(store.best_version())),
@@ -244,7 +244,7 @@ Tree versions_of(ServedJob& job) {
   }
   return Tree::Table{{"latest", job.state().version},
                      {"best", store.best_version()},
-                     {"published", view_of_published(store)},
+                     {"published", view_of_published(job)},
                      {"best_metric", best_metric_of(job.job(), store.metrics_at(store.best_version()))},
                      {"versions", std::move(versions)}};
 }

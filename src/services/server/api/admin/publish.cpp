@@ -50,11 +50,7 @@ Result<Tree> offer_as_json(ServedJob& job, int64_t version) {
 
 // Apps that pin a key would never get a version that has no signature.
 Status check_is_signed(ServedJob& job, int64_t version, Time now) {
-  if (job.registration().definition().signatures.empty()) return {};
-  const Result<std::vector<Signature>> held =
-      read_signatures(protocol::Subject::kModel, signatures_of_version(job.store(), version));
-  // The first expires last.
-  if (held.ok() && !held->empty() && check_not_expired({held->data(), 1}, now).ok()) return {};
+  if (!lacks_signature(job, version, now)) return {};
   return invalid("this job is signed, so its apps take version ", version,
                  " only with a signature that has not expired; give `redpoll job publish` its --sign-key");
 }
@@ -80,6 +76,8 @@ Result<bool> take_signatures(const Transaction& transaction, ServedJob& job, int
 }
 
 Answer carry_out_publishing(const Transaction& transaction, const Call& call, ServedJob& job) {
+  if (job.job().statistics.is_on)
+    return invalid("a statistics job has no model to publish; `redpoll job download` gives its result");
   const Tree body = RP_TRY(body_with(call.request, {"version", "share", "signatures"}));
   const std::string name = RP_TRY(version_to_publish(body));
   const double share = RP_TRY(share_to_publish(body));
