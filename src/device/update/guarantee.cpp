@@ -15,11 +15,19 @@ double log_tail(double x) {
   return -x * x / 2 - std::log(x * std::sqrt(2 * std::numbers::pi)) + std::log1p(-1 / (x * x));
 }
 
-// For a tree it is an upper bound: a turn is in at most one node of each level.
+// An upper bound. A turn is in one node of each level, where it adds up with the others that the node spans.
+// Our server's nodes are too short for two turns, but another's need not be.
+double squared_sensitivity_in_tree(int64_t height, Participation limits) {
+  double for_each_turn = 0;
+  for (int64_t level = 0; level <= height; ++level)
+    for_each_turn += static_cast<double>(max_participations_in(int64_t{1} << level, limits));
+  return static_cast<double>(limits.max_rounds) * for_each_turn;
+}
+
 double squared_sensitivity_of_turns(const Guarantee& guarantee, int64_t turns) {
-  if (!guarantee.blt.is_on()) return static_cast<double>(turns * (guarantee.tree_height + 1));
-  // No fewer rounds than the turns need, whatever a server says.
   const int64_t separation = guarantee.limits.separation;
+  if (!guarantee.blt.is_on()) return squared_sensitivity_in_tree(guarantee.tree_height, {turns, separation});
+  // No fewer rounds than the turns need, whatever a server says.
   const int64_t rounds = std::max({guarantee.rounds, guarantee.blt.block, (turns - 1) * separation + 1});
   return squared_sensitivity(guarantee.blt, rounds, {turns, separation});
 }

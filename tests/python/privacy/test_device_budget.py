@@ -316,6 +316,18 @@ def test_a_pinned_device_counts_what_it_seals_and_not_what_the_server_says(tmp_p
     assert flattered.epsilon == told_the_truth.epsilon > 1.05 * googles_epsilon(4)
 
 
+def test_a_pinned_device_counts_turns_that_share_a_node_of_a_tall_tree(tmp_path, unmasker):
+    def heighten(config):
+        config["upload"]["masking"]["tree_height"] = 3
+
+    job = job_file(tmp_path, rounds=4, devices=2, mechanism="tree", more=unmasker.table(threshold=2))
+    with unmasker.server(tmp_path, job) as server:
+        wire = Wire(server, heighten, lambda _: device.Response(200, body=b'{"outcome": "surplus"}'))
+        spent = [once(tmp_path, wire, unmasker_key=unmasker.key).epsilon for _ in range(4)]
+    # In the first four rounds: nodes of 1, 2, 4 and 8 rounds, each with as many of the turns as it can hold.
+    assert spent[-1] == pytest.approx(googles_epsilon(4, 4 * 1**2 + 2 * 2**2 + 4**2 + 4**2), rel=1e-4)
+
+
 def unvouch(config):
     del config["upload"]["masking"]["sensitivity"]
 
