@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import signal
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -212,6 +214,13 @@ def test_an_upload_that_began_before_its_token_expired_counts(tmp_path):
         assert server.status()["updates"] == 1
 
 
+def status_of_upload(device, task=None):
+    task = task or device.task()
+    terms, seed = task["config"]["upload"]["masking"], os.urandom(32)
+    zeros = seal(seed, terms, task["id"], device.name) + mask_of(seed, terms).tobytes()
+    return send_packed(device, task, with_checksum(zeros)).status
+
+
 @pytest.mark.parametrize("on_postgres", [False, True])
 def test_a_device_that_changes_its_user_is_not_in_a_noisy_sum_twice(tmp_path, on_postgres):
     with Unmasker(tmp_path) as unmasker, contextlib.ExitStack() as stack:
@@ -220,15 +229,28 @@ def test_a_device_that_changes_its_user_is_not_in_a_noisy_sum_twice(tmp_path, on
         if on_postgres:
             server = Replica(tmp_path, stack.enter_context(Postgres()).url(), *server.arguments)
         with server:
-
-            def status_of_upload(device):
-                task = device.task()
-                terms, seed = task["config"]["upload"]["masking"], os.urandom(32)
-                zeros = seal(seed, terms, task["id"], device.name) + mask_of(seed, terms).tobytes()
-                return send_packed(device, task, with_checksum(zeros)).status
-
             assert status_of_upload(device_of(server, "ann", "phone")) == 200
             server.job("reinstate", "job", "phone")
             assert status_of_upload(device_of(server, "bob", "phone")) == 422
             assert status_of_upload(device_of(server, "cy", "tablet")) == 200
             wait_for(lambda: server.status()["version"] == 1)
+
+
+def test_nor_is_it_in_the_next_one_if_it_was_checked_before_that_sum_was_released(tmp_path):
+    with Unmasker(tmp_path) as unmasker, ThreadPoolExecutor() as pool:
+        more = f"{PRIVATE}\n{unmasker.table(threshold=2)}"
+        job = job_with_users(tmp_path, more, mode="'async'", concurrency=4, updates_per_round=2)
+        with unmasker.server(tmp_path, job) as server:
+            assert status_of_upload(device_of(server, "ann", "phone")) == 200
+            server.job("reinstate", "job", "phone")
+            devices = [device_of(server, "cy", "tablet"), device_of(server, "bob", "phone")]
+            uploads = []
+            # Both seeds wait for their checks, and the tablet's then fills the round.
+            unmasker.process.send_signal(signal.SIGSTOP)
+            for device in devices:
+                uploads.append(pool.submit(status_of_upload, device, device.task()))
+                time.sleep(0.3)
+            unmasker.process.send_signal(signal.SIGCONT)
+            assert [upload.result() for upload in uploads] == [200, 422]
+            assert [status_of_upload(device_of(server, name, name)) for name in ("di", "ed")] == [200, 200]
+            wait_for(lambda: server.status()["version"] == 2)

@@ -15,6 +15,7 @@ constexpr int kMaxWaits = 16;
 struct MaskedProgress {
   /// Absent until the unmasker has checked the seed, and then empty if that is valid.
   std::optional<std::string> objection;
+  int64_t version = 0;  // the job's, when that check began
   int waits = 0;
 };
 
@@ -40,14 +41,30 @@ Answer resume_on_loop(const std::string& job_id, const SentUpdate& sent,
 }
 
 Answer check_seed(Jobs& jobs, const ServedJob& job, const SentUpdate& sent, const MaskingTerms& terms,
-                  ByteView seed) {
+                  ByteView seed, int waits) {
   const auto seed_check = jobs.unmasker()->enqueue_check(
       {.url = job.job().masking.unmasker, .terms = terms, .seed = unmasker::stored_seed(sent.task, seed)});
-  return Answer::later(WorkQueue::kUnmasker, [link = jobs.unmasker(), seed_check, sent] {
+  const int64_t version = job.state().version;
+  return Answer::later(WorkQueue::kUnmasker, [link = jobs.unmasker(), seed_check, sent, version, waits] {
     const unmasker::Link::Verdict verdict = link->wait_for_verdict(*seed_check);
-    return resume_on_loop(seed_check->terms.job_id, sent,
-                          verdict.ok() ? Result<MaskedProgress>(MaskedProgress{*verdict}) : verdict.error());
+    return resume_on_loop(
+        seed_check->terms.job_id, sent,
+        verdict.ok() ? Result<MaskedProgress>(MaskedProgress{*verdict, version, waits}) : verdict.error());
   });
+}
+
+// The server counts a user's turns, and the unmasker a device's. So a device that has changed its user can
+// pass the unmasker's limits, which would then never release the sum.
+void check_devices_turns(ServedJob& job, std::string_view pseudonym, MaskedProgress& progress) {
+  if (!progress.objection || !progress.objection->empty() || !job.store().counts_users() ||
+      job.state().is_sealed)
+    return;
+  if (job.store().has_seed_from(pseudonym)) {
+    progress.objection = "this device is in the round's sum already";
+  } else if (progress.version != job.state().version) {
+    // It may have been in a sum that was released after the check.
+    progress = {.waits = progress.waits + 1};
+  }
 }
 
 Answer wait_for_seal(const ServedJob& job, const SentUpdate& sent, MaskedProgress progress) {
@@ -85,11 +102,10 @@ Result<Answer> try_update(Jobs& jobs, ServedJob& job, const SentUpdate& sent, Ma
     if (terms.masking.is_vouched()) {
       const std::string pseudonym = pseudonym_of(terms.masking.job_id, sent.device);
       append_bytes(update.sealed_seed, pseudonym);
-      // The unmasker would never release such a sum.
-      if (progress.objection && !job.state().is_sealed && job.store().has_seed_from(pseudonym))
-        progress.objection = "this device is in the round's sum already";
+      check_devices_turns(job, pseudonym, progress);
     }
-    if (!progress.objection) return check_seed(jobs, job, sent, terms.masking, update.sealed_seed);
+    if (!progress.objection)
+      return check_seed(jobs, job, sent, terms.masking, update.sealed_seed, progress.waits);
     if (!progress.objection->empty()) {
       upload.fault = UpdateFault{FaultKind::kMisshapen, *progress.objection};
     } else if (job.state().is_sealed) {
