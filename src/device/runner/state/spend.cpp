@@ -11,12 +11,23 @@ constexpr std::array<const char*, 2> kSpendCopies{"spend", "spend-copy"};
 
 static_assert(sizeof(Spend::Head) == 24 && sizeof(JobSpend) == 144, "stored records have these sizes");
 
+bool is_count(int64_t number) { return number >= 0 && number < int64_t{1} << 62; }
+
+// Written so that NaN fails.
+bool is_sound(const JobSpend& job) {
+  return job.cost >= 0 && job.most >= 0 && job.cost_before >= 0 && job.used >= (job.task != 0 ? 1 : 0) &&
+         job.used <= job.sent && job.sent <= int64_t{1} << 48;
+}
+
 std::optional<Spend> spend_in(ByteView bytes) {
   if (bytes.size() % sizeof(JobSpend) != sizeof(Spend::Head)) return std::nullopt;
   Spend spend{.jobs = std::vector<JobSpend>(bytes.size() / sizeof(JobSpend))};
   std::memcpy(&spend.head, bytes.data(), sizeof(spend.head));
   std::ranges::copy(bytes.subspan(sizeof(spend.head)), std::as_writable_bytes(std::span(spend.jobs)).begin());
-  return spend;
+  const bool is_whole = is_count(spend.head.writes) && is_count(spend.head.sent) && spend.head.cost >= 0 &&
+                        spend.jobs.size() <= kMaxCountedJobs &&
+                        std::ranges::all_of(spend.jobs, [](const JobSpend& job) { return is_sound(job); });
+  return is_whole ? std::optional(std::move(spend)) : std::nullopt;
 }
 
 }  // namespace
