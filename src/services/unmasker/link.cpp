@@ -74,6 +74,14 @@ Status Link::probe(const std::string& url, const MaskingTerms& terms) {
   return {};
 }
 
+Status Link::forget(const std::string& url, const MaskingTerms& terms, int64_t rounds) {
+  RP_TRY(send(
+      url,
+      {.path = text("/forget?rounds=", rounds), .max_reply_bytes = kMaxRequestBytes, .stall_timeout = 10s},
+      {.terms = terms}));
+  return {};
+}
+
 std::shared_ptr<Link::SeedCheck> Link::enqueue_check(SeedCheck seed_check) {
   auto kept = std::make_shared<SeedCheck>(std::move(seed_check));
   const std::lock_guard lock(queue_mutex_);

@@ -46,6 +46,9 @@ class Link {
   /// The sum of the masks of a round's seeds.
   Result<std::vector<int64_t>> release(const std::string& url, const SeedRequest& request);
 
+  /// Has it wipe what it keeps of the noise of a job that has ended after so many rounds.
+  Status forget(const std::string& url, const MaskingTerms& terms, int64_t rounds);
+
  private:
   struct Peer {
     HttpClient client;

@@ -1,5 +1,7 @@
 #include "services/unmasker/service.h"
 
+#include <charconv>
+
 #include "base/files.h"
 #include "services/common/log.h"
 #include "services/common/secrets.h"
@@ -50,7 +52,7 @@ class Service final : public http::Handler {
   std::optional<http::Response> check_route_and_token(const http::Request& request) const {
     const Path& path = request.path;
     if (request.method != "POST" || path.size() != 2 || (path[0] != "v1" && path[0] != "v2") ||
-        (path[1] != "check" && path[1] != "release"))
+        (path[1] != "check" && path[1] != "release" && path != Path{"v2", "forget"}))
       return http::refusal(404, "no_such_route", "this is an unmasker, which has no such route");
     if (secret_matches(bearer_of(request), token_hash_)) return std::nullopt;
     log_event(LogLevel::kWarning, "unauthorized", {{"peer", request.peer}});
@@ -68,6 +70,8 @@ class Service final : public http::Handler {
 
   Result<http::Response> answer(const http::Request& request) {
     SeedRequest seeds_request = RP_TRY(decode_request(as_text(request.body.view)));
+    if (request.path[1] == "forget")
+      return forget(seeds_request.terms, request.argument("rounds").value_or(""));
     if (const std::optional<Objection> objection = vault_.objection_to(seeds_request.terms))
       return refusal_of(*objection);
     return request.path[1] == "check" ? check(seeds_request) : release(std::move(seeds_request));
@@ -90,6 +94,15 @@ class Service final : public http::Handler {
     const auto sum = std::make_shared<const std::vector<int64_t>>(std::get<0>(std::move(outcome)));
     return http::Response{.content_type = "application/octet-stream",
                           .body = {{std::as_bytes(std::span(*sum)), sum}}};
+  }
+
+  Result<http::Response> forget(const MaskingTerms& terms, std::string_view written) {
+    int64_t rounds = -1;
+    const char* end = written.data() + written.size();
+    if (std::from_chars(written.data(), end, rounds).ptr != end || rounds < 0)
+      return invalid("the argument 'rounds' should be a whole number, 0 or more");
+    RP_TRY(vault_.forget(terms, rounds));
+    return http::json_response("{}");
   }
 
   Vault vault_;

@@ -42,9 +42,9 @@ void StoredNoise::write(Kind kind, size_t first, ByteView bytes) {
 }
 
 // No seed is kept, since a repeated release gets the stored answer.
-void StoredNoise::add_to(std::span<int64_t> narrow) {
+void StoredNoise::add_to(std::span<int64_t> narrow, bool were_forgotten) {
   const Blt& blt = terms_.blt;
-  const bool goes_on = (round_ - 1) % blt.block != 0 && !blt.decays.empty();
+  const bool goes_on = !were_forgotten && (round_ - 1) % blt.block != 0 && !blt.decays.empty();
   for_each_part(database_, narrow, [&](size_t first, std::span<int64_t> part) {
     NoiseBuffers buffers =
         goes_on ? read(Kind::kBuffers, first, round_ - 1, part.size_bytes() * blt.decays.size()) : Bytes();

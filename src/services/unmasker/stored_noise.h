@@ -18,7 +18,8 @@ class StoredNoise {
       : database_(database), terms_(terms), job_(job), round_(round) {}
 
   /// Adds fresh noise to the narrow numbers, and replaces the buffers of the round before by this one's.
-  void add_to(std::span<int64_t> narrow);
+  /// Where those were forgotten, it starts from none.
+  void add_to(std::span<int64_t> narrow, bool were_forgotten);
   /// In place of the answer of the round before.
   void keep_answer(std::span<const int64_t> answer);
   void read_answer(std::span<int64_t> answer);

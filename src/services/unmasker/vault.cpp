@@ -187,11 +187,13 @@ std::optional<Vault::NoiseState> Vault::earlier_release(const std::string& name)
 // The vault counts a job's rounds itself, so a server cannot make it use any noise twice.
 Vault::NoiseState Vault::next_noise(const std::string& job) {
   NoiseState noise{.fresh_seed = to_hex(fresh_key())};
-  database_->read("SELECT round, live_after FROM releases WHERE job = ? ORDER BY round DESC LIMIT 1", {job},
-                  [&](const SqlRow& row) {
-                    noise.round = row.integer(0) + 1;
-                    noise.live_seeds = row.text(1);
-                  });
+  database_->read(
+      "SELECT round, live_after, fresh_seed FROM releases WHERE job = ? ORDER BY round DESC LIMIT 1", {job},
+      [&](const SqlRow& row) {
+        noise.round = row.integer(0) + 1;
+        noise.live_seeds = row.text(1);
+        noise.was_forgotten = row.text(2).empty();
+      });
   return noise;
 }
 
@@ -204,7 +206,7 @@ std::vector<int64_t> Vault::sum_of(const std::vector<OpenedSeed>& seeds, const M
   if (!fresh_seed.ok()) {
     database_->fail(fresh_seed.error());
   } else if (terms.blt.is_on()) {
-    StoredNoise(*database_, terms, job, noise.round).add_to(narrow);
+    StoredNoise(*database_, terms, job, noise.round).add_to(narrow, noise.was_forgotten);
   } else if (terms.deviation > 0) {
     add_round_noise(narrow, terms.deviation, terms.tree_height, noise.round, *fresh_seed, noise.live_seeds);
   }
@@ -282,6 +284,15 @@ Result<Vault::Release> Vault::release(SeedRequest request) {
   }
   RP_TRY(database_->commit());
   return outcome;
+}
+
+Status Vault::forget(const MaskingTerms& terms, int64_t rounds) {
+  const std::string job = job_of(terms);
+  if (!terms.blt.is_on() || next_noise(job).round - 1 > rounds) return database_->commit();
+  database_->lock().write("DELETE FROM noise WHERE job = ?", {job});
+  database_->lock().write("UPDATE releases SET fresh_seed = '' WHERE job = ? AND fresh_seed != ''", {job});
+  database_->wipe_history();
+  return database_->commit();
 }
 
 }  // namespace redpoll::unmasker

@@ -48,6 +48,10 @@ class Vault {
   /// has noise, only until the job's next release.
   Result<Release> release(SeedRequest request);
 
+  /// Wipes the BLT's buffers and the latest answer of a job that has ended after so many rounds, unless it
+  /// has gone on since. The rounds and the turns stay counted, so it costs no privacy if the job does go on.
+  Status forget(const MaskingTerms& terms, int64_t rounds);
+
  private:
   struct OpenedSeed {
     Key seed;
@@ -61,6 +65,7 @@ class Vault {
     int64_t round = 1;
     std::string fresh_seed;
     std::string live_seeds;
+    bool was_forgotten = false;  // since the round before
   };
 
   Vault(std::unique_ptr<Database> database, Demands demands)

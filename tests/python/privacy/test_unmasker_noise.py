@@ -229,6 +229,43 @@ def test_old_devices_take_part_unless_the_unmasker_insists_on_noise(tmp_path, un
         wait_for(lambda: "insists on a noise multiplier of 3" in (server.status()["unmasker_trouble"] or ""))
 
 
+def test_it_forgets_an_ended_jobs_noise_but_not_its_rounds_and_turns(unmasker):
+    terms = terms_of(unmasker, max_participations=1)
+    first, masks = round_of(terms)
+    before = noise_in(unmasker.ask("release", terms, first), masks)
+    stored = [part[:64] for (part,) in sql(unmasker, "SELECT bytes FROM noise")]
+    assert [unmasker.ask(f"forget?rounds={wrong}", terms).status for wrong in ("", "-1", "1x")] == [400] * 3
+    # As from a replica that has not heard that the job went on.
+    assert unmasker.ask("forget?rounds=0", terms).status == 200
+    assert (noise_in(unmasker.ask("release", terms, first), masks) == before).all()
+    assert unmasker.ask("forget?rounds=1", terms).status == 200
+    assert stored and not any(part in on_disk(unmasker) for part in stored)
+    kill_and_start(unmasker)
+    assert unmasker.ask("release", terms, first).reason == "reused_seed"
+    assert unmasker.ask("release", terms, round_of(terms, "ac")[0]).reason == "over_limit"
+    noise = [before]
+    for devices in ("cd", "ef"):
+        seeds, masks = round_of(terms, devices)
+        noise.append(noise_in(unmasker.ask("release", terms, seeds), masks))
+    inverse = np.eye(3)
+    inverse[1:, 1:] = np.linalg.inv(strategy_matrix(2))
+    np.testing.assert_allclose(np.cov(np.array(noise) / 3000), inverse @ inverse.T, atol=0.035)
+
+
+@pytest.mark.parametrize("ending", [["cancel", "job"], ["set", "job", "federation.rounds=1"]])
+def test_a_server_has_the_noise_forgotten_when_a_job_ends_early(tmp_path, unmasker, ending):
+    with unmasker.server(tmp_path, write_job(tmp_path, JOB + unmasker.table(threshold=2))) as server:
+        assert [send_zeros_as_an_old_device(server, name).status for name in "ab"] == [200, 200]
+        wait_for(lambda: server.status()["version"] == 1)
+        assert sql(unmasker, "SELECT count(*) FROM noise") == [(2,)]
+        server.job(*ending)
+        wait_for(lambda: sql(unmasker, "SELECT count(*) FROM noise") == [(0,)], 10)
+        if ending[0] == "set":
+            server.job("set", "job", "federation.rounds=4")
+            assert [send_zeros_as_an_old_device(server, name).status for name in "cd"] == [200, 200]
+            wait_for(lambda: server.status()["version"] == 2)
+
+
 def serve_command(folder, job, unmasker):
     options = ["--state", "state", "--listen", "127.0.0.1:0", "--unmasker-token-file", unmasker.token_file]
     return ["serve", write_job(folder, job), *options]

@@ -33,7 +33,7 @@ class Unmasker(Server):
     def server(self, folder, *arguments):
         return Server(folder, *arguments, "--unmasker-token-file", self.token_file)
 
-    def ask(self, route, terms, seeds):
+    def ask(self, route, terms, seeds=()):
         """Each of `seeds` is a task, a sealed seed and, under vouched terms, its device's id."""
         listed = [
             {"task": task, "sealed": box.hex()}

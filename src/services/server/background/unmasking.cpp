@@ -1,4 +1,4 @@
-// Closing masked rounds, and finding out when an unmasker is back.
+// Closing masked rounds, finding out when an unmasker is back, and telling it when a job has ended.
 #include "services/server/background/observers.h"
 
 namespace redpoll {
@@ -34,7 +34,8 @@ class Unmasking : public std::enable_shared_from_this<Unmasking> {
   explicit Unmasking(const JobRecord& record) : job_id_(record.id) {}
 
   void follow(JobLoop& loop, const Jobs& jobs, ServedJob& job, Time now) {
-    if (!job.job().masking.is_on || job.is_stopped_by_damage() || is_over(job.state().phase)) return;
+    if (!job.job().masking.is_on || job.is_stopped_by_damage()) return;
+    if (is_over(job.state().phase)) return have_noise_forgotten(loop, jobs, job, now);
     const bool is_in_trouble = job.outages().unmasker_trouble() || jobs.storage_trouble();
     const Duration rest = is_in_trouble ? kRetryEvery : job.needs_masks() ? Duration(0) : kProbeEvery;
     if (!is_asking_ && std::chrono::abs(now - answered_at_) >= rest) ask(loop, jobs, job);
@@ -53,6 +54,8 @@ class Unmasking : public std::enable_shared_from_this<Unmasking> {
     unmasker::SeedRequest request{job.upload_terms(**assets).masking};
     if (state.is_sealed) request.seeds = job.store().sealed_seeds();
     if (jobs.is_doomed()) return;
+    if (request.terms.blt.is_on()) to_forget_ = request.terms;
+    forget_at_ = {};
     is_asking_ = true;
     loop.in_background(WorkQueue::kUnmasker, [&loop, self = shared_from_this(), state,
                                               request = std::move(request), link = jobs.unmasker(),
@@ -69,9 +72,28 @@ class Unmasking : public std::enable_shared_from_this<Unmasking> {
     });
   }
 
+  // With a BLT's buffers, some of the noise could be taken out of the final model.
+  void have_noise_forgotten(JobLoop& loop, const Jobs& jobs, ServedJob& job, Time now) {
+    if (!to_forget_ || is_asking_ || now < forget_at_ || jobs.is_doomed()) return;
+    is_asking_ = true;
+    forget_at_ = now + kProbeEvery;
+    const int64_t rounds = job.closed_rounds() + (job.state().is_sealed ? 1 : 0);
+    loop.in_background(WorkQueue::kUnmasker, [&loop, self = shared_from_this(), terms = *to_forget_, rounds,
+                                              link = jobs.unmasker(), url = job.job().masking.unmasker] {
+      const Status told = link->forget(url, terms, rounds);
+      const auto take = [self, may_pass = !told.ok() && told.error().kind == ErrorKind::kIo](
+                            ServedJob& /*job*/, Time /*now*/) {
+        if (!may_pass) self->to_forget_.reset();
+      };
+      loop.post_for_job(self->job_id_, take, [self] { self->is_asking_ = false; });
+    });
+  }
+
   const std::string job_id_;
   bool is_asking_ = false;
   Time answered_at_{};
+  std::optional<MaskingTerms> to_forget_;  // once the job has ended
+  Time forget_at_{};                       // at the earliest
 };
 
 }  // namespace
