@@ -28,6 +28,7 @@ Result<Guarantee> guarantee_of(const Tree& stated, const UploadTerms& terms, boo
     guarantee.noise_multiplier =
         noise_multiplier_of(masking, sensitivity_of(terms, static_cast<size_t>(masking.narrow)));
     guarantee.squared_sensitivity = kLargestFloat;
+    guarantee.rounds = kBillion;  // the unmasker goes on for as long as the server asks
     guarantee.limits = masking.limits;
     guarantee.tree_height = masking.tree_height;
     guarantee.blt = masking.blt;

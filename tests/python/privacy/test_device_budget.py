@@ -12,6 +12,7 @@ import pytest
 from dp_accounting import gaussian_mechanism
 
 from command import write_points
+from correlated import strategy_matrix
 from devices import running
 from masking import Unmasker
 from provider import Provider
@@ -107,11 +108,11 @@ def take_turns(folder, server, rounds, **options):
 def test_the_jobs_own_epsilon_allows_all_its_turns(tmp_path, unmasker, is_masked, keys, more):
     more += unmasker.table(threshold=2) if is_masked else ""
     job = job_file(
-        tmp_path, rounds=5, devices=2, more=more, epsilon=3, max_participations=3, min_separation=2, **keys
+        tmp_path, rounds=6, devices=2, more=more, epsilon=3, max_participations=3, min_separation=2, **keys
     )
     pinned = {"unmasker_key": unmasker.key} if is_masked else {}
     with unmasker.server(tmp_path, job) as server:
-        outcomes = take_turns(tmp_path, server, ["ab", "cd", "ab", "cd", "ab"], max_epsilon=3, **pinned)
+        outcomes = take_turns(tmp_path, server, ["ab", "cd", "ab", "cd", "ab", "ef"], max_epsilon=3, **pinned)
         claimed = server.status()["privacy"]["epsilon"]
     assert (outcomes["a"].turns, outcomes["c"].turns) == (3, 2)
     assert outcomes["a"].epsilon == pytest.approx(claimed, rel=5e-3)
@@ -326,6 +327,18 @@ def test_a_pinned_device_counts_turns_that_share_a_node_of_a_tall_tree(tmp_path,
         spent = [once(tmp_path, wire, unmasker_key=unmasker.key).epsilon for _ in range(4)]
     # In the first four rounds: nodes of 1, 2, 4 and 8 rounds, each with as many of the turns as it can hold.
     assert spent[-1] == pytest.approx(googles_epsilon(4, 4 * 1**2 + 2 * 2**2 + 4**2 + 4**2), rel=1e-4)
+
+
+def test_a_pinned_device_counts_as_if_the_server_went_on_into_another_block(tmp_path, unmasker):
+    limits = {"max_participations": 2, "min_separation": 16}
+    job = job_file(tmp_path, rounds=17, devices=2, more=unmasker.table(threshold=2), **limits)
+    with unmasker.server(tmp_path, job) as server:
+        wire = Wire(server, on_update=lambda _: device.Response(200, body=b'{"outcome": "surplus"}'))
+        spent = [once(tmp_path, wire, unmasker_key=unmasker.key).epsilon for _ in range(2)]
+        strategy = strategy_matrix(server.status()["privacy"], 34)
+    in_one_block, in_two = ((strategy[:, [0, second]].sum(1) ** 2).sum() for second in (16, 17))
+    assert in_two > 1.2 * in_one_block
+    assert spent[1] == pytest.approx(googles_epsilon(4, in_two), rel=1e-4)
 
 
 def unvouch(config):
