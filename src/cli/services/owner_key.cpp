@@ -35,7 +35,7 @@ Result<OwnerKey> OwnerKey::create(const std::string& path) {
       platform::write_all(file.get(), bytes_of(text(kSecretKeyLabel, to_hex(seed), "\n"))) &&
       platform::sync_file(file.get()))
     return OwnerKey(seed);
-  const Error failure{ErrorKind::kIo, text(path, ": ", std::generic_category().message(errno))};
+  Error failure{ErrorKind::kIo, text(path, ": ", std::generic_category().message(errno))};
   if (file.is_open()) platform::remove_file(path);
   return failure;
 }

@@ -100,7 +100,7 @@ struct NestedNumbers {
 }  // namespace
 
 Result<JsonMembers> json_members(std::string_view object) {
-  const Error malformed = invalid("it is not a JSON object: ", quote(object.substr(0, 200)));
+  Error malformed = invalid("it is not a JSON object: ", quote(object.substr(0, 200)));
   Scanner scanner(object);
   if (!scanner.take('{')) return malformed;
   JsonMembers members;

@@ -22,7 +22,7 @@ constexpr int64_t kMaxFinalAttempts = 7;
 Status unpack_stored(Record& stored, ProtocolClient& client, Assignment& model, Bytes& program) {
   const auto* offer_bytes = stored.notes.find_as<int64_t>("offer_bytes");
   const Bytes content = std::move(stored.content);
-  const Error damaged = invalid("its record is not of this release");
+  Error damaged = invalid("its record is not of this release");
   if (offer_bytes == nullptr || *offer_bytes < 0 || *offer_bytes > std::ssize(content)) return damaged;
   const auto program_start = content.begin() + *offer_bytes;
   Response offer{200, {}, Bytes(content.begin(), program_start)};

@@ -79,8 +79,7 @@ Result<std::vector<std::array<double, 4>>> rows_at(const Tree& tree, std::string
   std::vector<std::array<double, 4>> rows;
   const Tree* given = tree.find(key);
   if (given == nullptr) return rows;
-  const Error wrong =
-      invalid(quote(key), " should be a list of rows of four numbers, with counts of 0 or more");
+  Error wrong = invalid(quote(key), " should be a list of rows of four numbers, with counts of 0 or more");
   if (given->as<Tree::List>() == nullptr) return wrong;
   for (const Tree& item : *given->as<Tree::List>()) {
     const auto* cells = item.as<Tree::List>();

@@ -10,7 +10,7 @@ namespace redpoll {
 Result<std::vector<Mechanism>> mechanisms_in(const Tree& spend) {
   std::vector<Mechanism> mechanisms;
   if (spend.as<Tree::Table>() == nullptr) return mechanisms;
-  const Error damaged = invalid("the model's record of the privacy that it has spent is damaged");
+  Error damaged = invalid("the model's record of the privacy that it has spent is damaged");
   const auto* listed = spend.find_as<Tree::List>("mechanisms");
   if (listed == nullptr) return damaged;
   // A simulation's mechanism has no source, and is named after the first stamp that held it.

@@ -185,7 +185,7 @@ def test_the_guide_to_statistics_can_be_followed(tmp_path):
     terminal = Terminal(tmp_path)
     assert piece("[masking]") in Path("measure.toml").read_text()
     assert piece("class_weights") in Path("train.toml").read_text()
-    assert "95% intervals" in terminal.run(piece("prepare.py") + piece("runs/train"))
+    assert "95% intervals" in terminal.run(piece("make_loans.py") + piece("runs/train"))
     result = json.loads(Path("runs/measure/statistics.json").read_text())
     assert round(result["devices"], -2) == 4900
     assert round(result["privacy"]["mechanisms"][0]["noise_multiplier"], 1) == 4.2

@@ -48,7 +48,7 @@ class RecordsOfBases final : public BaseCache {
       Bytes content(bytes.begin(), bytes.end());
       if (!records_.write(key_of_part(id_.sha256, parts_++), Tree::Table{{"from", text(held_)}}, content)
                .ok()) {
-        const Error error = cannot_store(id_);
+        Error error = cannot_store(id_);
         drop();
         return error;
       }

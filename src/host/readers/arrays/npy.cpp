@@ -28,7 +28,7 @@ Status read_type(std::string_view written, StoredArray& array) {
         "it holds Python objects, which only pickle can read; save numbers of one shape, or texts with "
         "astype(str)");
   }
-  const Error unknown = unsupported("its type ", quote(written), " is none that a model takes");
+  Error unknown = unsupported("its type ", quote(written), " is none that a model takes");
   if (written.size() < 3) return unknown;
   array.is_big_endian = written[0] == '>';
   const char kind = written[1];
@@ -50,7 +50,7 @@ Status read_type(std::string_view written, StoredArray& array) {
 }
 
 Result<Shape> read_shape(std::string_view written) {
-  const Error damaged = invalid("damaged: its header has no shape");
+  Error damaged = invalid("damaged: its header has no shape");
   if (!written.starts_with('(') || written.find(')') == std::string_view::npos) return damaged;
   Shape shape;
   for (written.remove_prefix(1);;) {

@@ -23,7 +23,7 @@ std::optional<http::Response> refuse_if_abandoned(const ServedJob& job, std::str
 }
 
 Result<std::vector<std::string>> assignments_in(const Tree& body, bool has_signatures) {
-  const Error wrong = invalid(R"(the body needs "changes", a list such as ["local.learning_rate=0.01"])");
+  Error wrong = invalid(R"(the body needs "changes", a list such as ["local.learning_rate=0.01"])");
   const auto* changes = body.find_as<Tree::List>("changes");
   if (changes == nullptr || (changes->empty() && !has_signatures)) return wrong;
   std::vector<std::string> assignments;
