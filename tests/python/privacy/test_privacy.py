@@ -62,7 +62,7 @@ def test_without_sampling_the_noise_for_a_budget_is_that_of_the_trees_nodes(cli)
         3, rel=0.003
     )
     assert plan["epsilon"] <= 3
-    assert any("at most 1 round" in sentence for sentence in plan["assumptions"])
+    assert any("into one round" in sentence for sentence in plan["assumptions"])
 
 
 def flat(weights):

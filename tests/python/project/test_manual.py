@@ -34,7 +34,7 @@ RUN_ELSEWHERE = {
     "test_the_guide_to_statistics_can_be_followed": {
         "statistics.md": [
             "[masking]",
-            "prepare.py",
+            "make_loans.py",
             "shape",
             "updates_per_round",
             "job download",
