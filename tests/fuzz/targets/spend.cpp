@@ -53,8 +53,11 @@ Status read(ByteView input) {
   sdk::Outcome outcome;
   sdk::Budget budget(host, options, outcome, ignore);
   budget.restore();
+  const int64_t turns = outcome.turns;
   const bool is_refused = budget.take(next_turn(), true).has_value();
-  RP_CHECK(is_refused || (!is_damaged && outcome.epsilon > 0));
+  // A record may say that this very update is counted already, at any cost.
+  const bool was_counted = outcome.turns == turns;
+  RP_CHECK(is_refused || (!is_damaged && (was_counted || outcome.epsilon > 0)));
   budget.take_back(next_turn());
   RP_CHECK(outcome.epsilon >= 0);
   return is_damaged ? invalid("it is damaged") : Status();
